@@ -94,7 +94,7 @@ test-race: link ## Run the race detector. It needs a C compiler.
 
 # Compiles what test-race needs, so that CI can do so while other tests wait.
 compile-race:
-	CGO_ENABLED=1 go build -race $(RACE_PACKAGES)
+	CGO_ENABLED=1 go list -race -test -deps -export $(RACE_PACKAGES) >/dev/null
 
 bench: link ## Measure the figures in docs/performance.md.
 	$(GO_TEST) -run '^$$' -bench . -skip '$(LONG_BENCHMARKS)' -benchtime 5x ./bench
