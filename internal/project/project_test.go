@@ -68,6 +68,12 @@ func TestBadSettingsNameTheirLine(t *testing.T) {
 		{least + "bundle:\n  skipRange: older\n", "operon.yaml:4: bundle.skipRange: "},
 		{least + "deployment:\n  replicas: 2\n", `operon.yaml:4: unknown field "replicas"; the fields here are apiVersion, kind, metadata, spec`},
 		{least + "deployment:\n  spec:\n    replicas: two\n", "operon.yaml:5: spec.replicas: expected a number"},
+		{least + "declarative:\n  api: Shop\n", `operon.yaml:4: declarative.api: "Shop" is not GROUP/VERSION/KIND`},
+		{least + "declarative:\n  releases: ../charts\n", "operon.yaml:4: declarative.releases: "},
+		{least + "declarative:\n  releases: ./\n", "operon.yaml:4: declarative.releases: "},
+		{least + "main: cmd\ndeclarative:\n  api: example.com/v1/Shop\n", "operon.yaml:3: main: "},
+		{least + "declarative:\n  permissions:\n    - {resources: [pods], verbs: [get]}\n", "operon.yaml:5: declarative.permissions: rule 1: it needs apiGroups"},
+		{least + "declarative:\n  permissions:\n    - {nonResourceURLs: [/x], verbs: [get], scope: own-namespace}\n", "operon.yaml:5: declarative.permissions: rule 1: nonResourceURLs"},
 	} {
 		_, err := project.Find(folder(t, map[string]string{"operon.yaml": c.settings}))
 		if err == nil || !strings.HasPrefix(err.Error(), c.want) {

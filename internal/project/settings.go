@@ -39,6 +39,8 @@ type Settings struct {
 	// DeploymentPatch is a strategic merge patch, which [Config.Deployment] has had applied already.
 	DeploymentPatch json.RawMessage `json:"deployment,omitempty"`
 	Bundle          Bundle          `json:"bundle,omitzero"`
+	// Declarative is nil unless the project uses the declarative engine.
+	Declarative *Declarative `json:"declarative,omitempty"`
 }
 
 // Bundle is what a catalog says of the operator.
@@ -165,6 +167,9 @@ func (p *Project) fillDefaults() {
 	if p.Main = path.Clean(p.Main); p.Main != "." && !strings.HasPrefix(p.Main, "../") && !path.IsAbs(p.Main) {
 		p.Main = "./" + p.Main
 	}
+	if p.Declarative != nil {
+		p.Declarative.fillDefaults()
+	}
 	b := &p.Bundle
 	b.DisplayName = cmp.Or(b.DisplayName, p.Name)
 	if len(b.Channels) == 0 {
@@ -187,23 +192,27 @@ func (s Settings) ReleaseName(text string) string {
 	return s.Name + ".v" + strings.ToLower(strings.ReplaceAll(version.String(), "+", "-"))
 }
 
+// A check is what is wrong, if anything, with the field at a dotted path.
+type check struct {
+	field string
+	err   error
+}
+
 func (p *Project) checkSettings(document manifest.Document) error {
 	b := p.Bundle
-	for _, check := range []struct {
-		field string
-		err   error
-	}{
+	for _, check := range append([]check{
 		{"name", CheckName(p.Name)},
 		{"version", checkVersion(p.Version)},
 		{"image", faultIf(strings.ContainsAny(p.Image, " \t\r\n") || strings.Contains(p.Image, "://"), "%q is not an image name such as registry.example.com/team/%s", p.Image, p.Name)},
 		{"main", faultIf(path.IsAbs(p.Main), "%s must be relative to the project", p.Main)},
+		{"main", faultIf(p.NoCode() && p.Main != ".", "an operator with declarative.api has no Go of its own; leave out one of the two")},
 		{"bundle.icon", checkFiles(cmp.Or(b.Icon, "."))},
 		{"bundle.examples", checkFiles(b.Examples...)},
 		{"bundle.channels", faultIf(slices.ContainsFunc(b.Channels, isBadChannel), "a channel's name cannot be empty or have a comma or a space")},
 		{"bundle.skipRange", checkRange(cmp.Or(b.SkipRange, "0.0.0"))},
 		{"bundle.minKubeVersion", checkVersion(cmp.Or(b.MinKubeVersion, "0.0.0"))},
 		{"bundle.installModes", checkInstallModes(b.InstallModes)},
-	} {
+	}, p.Declarative.checks()...) {
 		if check.err != nil {
 			return locate(document, check.field).Errorf("%s: %w", check.field, check.err)
 		}
