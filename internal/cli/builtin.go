@@ -23,6 +23,7 @@ import (
 func builtinCommands() []*cobra.Command {
 	return []*cobra.Command{
 		volumeCommand(),
+		serveDeclarativeCommand(),
 		{
 			Use:                "etcd [etcd's flags]",
 			Short:              "Run an etcd server",
