@@ -45,9 +45,11 @@ func (s *Source) withAccess(ctx context.Context, use func(*fetch.Access) error) 
 	} else if access.Closed = append(access.Closed, metadataNetworks...); !s.opener.LocalCluster {
 		access.Closed = append(access.Closed, loopbackNetworks...)
 	}
+	var keyring credentialprovider.BasicDockerKeyring
+	access.Logins = func(address string) []fetch.Login { return loginsFor(&keyring, address) }
 	var faults []string
 	for _, name := range s.object.Spec.Secrets {
-		if err := addSecret(ctx, s.reader, client.ObjectKey{Namespace: s.object.Namespace, Name: name}, access); err != nil {
+		if err := addSecret(ctx, s.reader, client.ObjectKey{Namespace: s.object.Namespace, Name: name}, access, &keyring); err != nil {
 			faults = append(faults, fmt.Sprintf("the Secret %s of spec.secrets is not used: %v", name, err))
 		}
 	}
@@ -59,7 +61,7 @@ func (s *Source) withAccess(ctx context.Context, use func(*fetch.Access) error) 
 
 // addSecret takes only logins that name their host. Whoever may write a CatalogSource need not be allowed to read
 // the Secret, and could have any other kind of password sent to a server of their own.
-func addSecret(ctx context.Context, reader client.Reader, key client.ObjectKey, access *fetch.Access) error {
+func addSecret(ctx context.Context, reader client.Reader, key client.ObjectKey, access *fetch.Access, keyring *credentialprovider.BasicDockerKeyring) error {
 	var secret corev1.Secret
 	if err := reader.Get(ctx, key, &secret); apierrors.IsNotFound(err) {
 		return fmt.Errorf("namespace %s has none of that name", key.Namespace)
@@ -74,11 +76,25 @@ func addSecret(ctx context.Context, reader client.Reader, key client.ObjectKey, 
 	if err != nil {
 		return err
 	}
-	access.Logins.Add(nil, logins)
+	keyring.Add(nil, logins)
 	if authorities == nil {
 		return nil
 	}
 	return addAuthorities(access, authorities)
+}
+
+// loginsFor matches HOST/PATH as a kubelet does it, so no login is ever sent to another host.
+func loginsFor(keyring *credentialprovider.BasicDockerKeyring, address string) (logins []fetch.Login) {
+	// The keyring would take a bare host, or one with no dot and no port, for a name on Docker Hub, and give it that login.
+	host, path, _ := strings.Cut(address, "/")
+	if !strings.ContainsAny(host, ".:") {
+		return nil
+	}
+	found, _ := keyring.Lookup(host + "/" + path)
+	for _, login := range found {
+		logins = append(logins, fetch.Login{Username: login.Username, Password: login.Password})
+	}
+	return logins
 }
 
 // LoginsIn returns those of a pull secret, and none for any other Secret.

@@ -1,4 +1,5 @@
-// Package fetch copies the files of an image or of a git commit into a folder, with no more rights than it is given.
+// Package fetch copies the files of an image or of a git commit into a folder, and downloads single files,
+// with no more rights than it is given.
 //
 // Whatever a server sends is distrusted: nothing lands outside the folder, sizes and counts are bounded,
 // and an error never quotes the body of an answer, which may come from a server that its reader cannot reach.
@@ -20,8 +21,6 @@ import (
 	"syscall"
 	"time"
 
-	"k8s.io/kubernetes/pkg/credentialprovider"
-
 	"github.com/operon-dev/operon/internal/image"
 )
 
@@ -37,8 +36,8 @@ const (
 type Access struct {
 	// Own lets it use what belongs to this process: Docker credentials, the SSH agent and local repositories.
 	Own bool
-	// Logins are matched to a host and path as a kubelet does it, so none is ever sent to another host.
-	Logins credentialprovider.BasicDockerKeyring
+	// Logins returns those that may be sent to HOST/PATH, the most specific first. It may be nil.
+	Logins func(address string) []Login
 	// Authorities are trusted besides the system's.
 	Authorities []*x509.Certificate
 	Mirrors     []Mirror
@@ -48,7 +47,12 @@ type Access struct {
 	Closed []netip.Prefix
 	// Silence is how long a server may send nothing. Zero means 30 seconds.
 	Silence time.Duration
+	// LoginAdvice and AuthorityAdvice tell the reader of an error how to give one. By default they speak of a CatalogSource.
+	LoginAdvice, AuthorityAdvice string
 }
+
+// A Login is a user's name, and a password or a token.
+type Login struct{ Username, Password string }
 
 // A closedError reports an address in [Access.Closed].
 type closedError struct {
@@ -92,15 +96,11 @@ func (a *Access) Dial(ctx context.Context, address string) (net.Conn, error) {
 	return dialer.DialContext(ctx, "tcp", address)
 }
 
-// loginsFor returns the logins for HOST/PATH, the most specific first.
-func (a *Access) loginsFor(address string) []credentialprovider.TrackedAuthConfig {
-	// The keyring would take a bare host, or one with no dot and no port, for a name on Docker Hub, and give it that login.
-	host, path, _ := strings.Cut(address, "/")
-	if !strings.ContainsAny(host, ".:") {
+func (a *Access) loginsFor(address string) []Login {
+	if a.Logins == nil {
 		return nil
 	}
-	logins, _ := a.Logins.Lookup(host + "/" + path)
-	return logins
+	return a.Logins(address)
 }
 
 func (a *Access) silence() time.Duration { return cmp.Or(a.Silence, defaultSilence) }
@@ -215,7 +215,7 @@ func (a *Access) explain(ctx context.Context, err error) error {
 		return closed
 	}
 	if unknown, is := errors.AsType[x509.UnknownAuthorityError](err); is {
-		return fmt.Errorf("%w; give that authority as ca.crt in one of spec.secrets, or to a command in SSL_CERT_FILE", unknown)
+		return fmt.Errorf("%w; %s", unknown, cmp.Or(a.AuthorityAdvice, "give that authority as ca.crt in one of spec.secrets, or to a command in SSL_CERT_FILE"))
 	}
 	if failure, is := errors.AsType[*net.OpError](err); is && failure.Timeout() {
 		return fmt.Errorf("the server has sent nothing for %s", a.silence())

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,7 +89,8 @@ func (a *Access) openOrigin(ctx context.Context, r Repository) (origin, error) {
 func (a *Access) explainGit(ctx context.Context, err error) error {
 	for _, refusal := range []error{transport.ErrAuthenticationRequired, transport.ErrAuthorizationFailed} {
 		if errors.Is(err, refusal) {
-			return fmt.Errorf("%w; name a Secret with a login for its host in spec.secrets, or give a command the URL as https://USER:TOKEN@HOST/PATH", refusal)
+			return fmt.Errorf("%w; %s", refusal,
+				cmp.Or(a.LoginAdvice, "name a Secret with a login for its host in spec.secrets, or give a command the URL as https://USER:TOKEN@HOST/PATH"))
 		}
 	}
 	if errors.Is(err, transport.ErrRepositoryNotFound) {

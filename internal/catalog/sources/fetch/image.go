@@ -14,8 +14,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	registryv1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
-
-	"github.com/operon-dev/operon/internal/bundle"
 )
 
 const (
@@ -164,7 +162,7 @@ func choosePlatform(repository name.Repository, digest string, options []remote.
 
 func takeBundle(ctx context.Context, image registryv1.Image, dir, ifEmpty string) error {
 	return take(ctx, image, dir, ".", bundleLimits, func(name string) bool {
-		return strings.HasPrefix(name, bundle.ManifestsDir+"/") || strings.HasPrefix(name, bundle.MetadataDir+"/")
+		return strings.HasPrefix(name, "manifests/") || strings.HasPrefix(name, "metadata/")
 	}, ifEmpty)
 }
 

@@ -231,10 +231,12 @@ func trusting(t *testing.T, server *sourcetest.Server, configs ...[]byte) *Acces
 	authorities, err := cert.ParseCertsPEM(server.Authority)
 	check(t, err)
 	access := &Access{Authorities: authorities}
+	var logins []Login
+	access.Logins = func(string) []Login { return logins }
 	for _, text := range configs {
 		var config credentialprovider.DockerConfigJSON
 		check(t, json.Unmarshal(text, &config))
-		access.Logins.Add(nil, config.Auths)
+		logins = append(logins, Login{config.Auths[server.Host].Username, config.Auths[server.Host].Password})
 	}
 	return access
 }
@@ -256,24 +258,6 @@ func TestPrivateRegistry(t *testing.T) {
 	own := trusting(t, registry.Server)
 	own.Own = true
 	wantFiles(t, files{"a": "1"})(pullCatalog(t, own, name))
-}
-
-func TestLoginsStayWithTheirHost(t *testing.T) {
-	t.Parallel()
-	var access Access
-	access.Logins.Add(nil, credentialprovider.DockerConfig{"https://index.docker.io/v1/": {Username: "hub"}, "git.example.com/team": {Username: "team"}})
-	for address, want := range map[string]string{
-		"docker.io/team/name": "hub", "git.example.com/team/name.git": "team",
-		"git.example.com/other": "", "git.example.com:8443/team/name": "", "git.example.com": "", "localhost/name": "",
-	} {
-		var got string
-		for _, login := range access.loginsFor(address) {
-			got += login.Username
-		}
-		if got != want {
-			t.Errorf("%s gets the login %q, want %q", address, got, want)
-		}
-	}
 }
 
 func TestMirrors(t *testing.T) {

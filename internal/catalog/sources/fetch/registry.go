@@ -121,6 +121,9 @@ func (a *Access) explainAnswer(ctx context.Context, err error) error {
 		text += fmt.Sprintf(" (%.40s: %.200s)", answer.Errors[0].Code, answer.Errors[0].Message)
 	}
 	if answer.StatusCode == http.StatusUnauthorized || answer.StatusCode == http.StatusForbidden {
+		if a.LoginAdvice != "" {
+			return errors.New(text + "; " + a.LoginAdvice)
+		}
 		text += secretAdvice
 		if a.Own {
 			text += ", or sign in with 'docker login'"

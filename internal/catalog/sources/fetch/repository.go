@@ -3,6 +3,7 @@ package fetch
 import (
 	"errors"
 	"fmt"
+	"net/url"
 	"path"
 	"regexp"
 	"strings"
@@ -67,6 +68,21 @@ func (r Repository) Name() string {
 		return path.Base(r.folder)
 	}
 	return path.Base(strings.TrimSuffix(strings.TrimRight(r.endpoint.Path, "/"), ".git"))
+}
+
+// Host returns the server's, with its port if the URL has one that is not the scheme's own.
+func (r Repository) Host() string {
+	address, err := url.Parse(r.endpoint.String())
+	if err != nil {
+		return r.endpoint.Host
+	}
+	return address.Host
+}
+
+// Split returns the whole repository, and the folder in it.
+func (r Repository) Split() (whole Repository, folder string) {
+	folder, r.folder = r.folder, "."
+	return r, folder
 }
 
 // HasLogin reports whether the URL holds a secret. Over HTTP a user's name alone may be a token.

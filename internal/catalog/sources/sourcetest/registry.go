@@ -110,6 +110,19 @@ func serve(t testing.TB, access Access, handler http.Handler) *Server {
 	return s
 }
 
+// A Site serves the files of a folder.
+type Site struct {
+	*Server
+	URL, Dir string
+}
+
+// NewSite starts a web server with an empty folder, which ends with the test.
+func NewSite(t testing.TB, access Access) *Site {
+	dir := t.TempDir()
+	server := serve(t, access, http.FileServer(http.Dir(dir)))
+	return &Site{Server: server, URL: server.url, Dir: dir}
+}
+
 // A Registry holds images.
 type Registry struct {
 	*Server
