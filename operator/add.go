@@ -101,6 +101,12 @@ type Option func(*controller)
 // Workers sets how many objects are reconciled at once. The default is 4.
 func Workers(n int) Option { return func(c *controller) { c.workers = n } }
 
+// Trigger starts a pass of every object each time that signal delivers. It is for something outside Kubernetes
+// that all of them depend on and that tells of its changes. For what must be polled, see [RequeueAfter].
+func Trigger(signal <-chan struct{}) Option {
+	return func(c *controller) { c.triggers = append(c.triggers, signal) }
+}
+
 // Namespaces names those that the Manager's cache is limited to. It is for a Manager that [Operator] did not make.
 func Namespaces(names ...string) Option { return func(c *controller) { c.namespaces = names } }
 

@@ -40,7 +40,7 @@ func (c *controller) prepareCache(k *kind) (_ source.SyncingSource, err error) {
 		options.DefaultNamespaces = cacheNamespaces(c.namespaces)
 	}
 	if k.Role == declared.Owned {
-		options.DefaultLabelSelector = labels.SelectorFromSet(labels.Set{kindLabel: c.name})
+		options.DefaultLabelSelector = c.childSelector()
 	} else {
 		options.DefaultTransform = keepIdentity
 	}
@@ -54,7 +54,17 @@ func (c *controller) prepareCache(k *kind) (_ source.SyncingSource, err error) {
 			return c.subscriptions.readersOf(k.referenceOf(object))
 		})), nil
 	}
-	err = k.cache.IndexField(context.Background(), k.newObject(), ownerIndex, func(child client.Object) []string {
+	changes, err := c.followChildren(k, k.cache)
+	return source.Kind(k.cache, k.newObject(), changes), err
+}
+
+func (c *controller) childSelector() labels.Selector {
+	return labels.SelectorFromSet(labels.Set{kindLabel: c.name})
+}
+
+// followChildren indexes a cache by parent, and returns the handler that starts the passes which its changes call for.
+func (c *controller) followChildren(k *kind, children cache.Cache) (handler.EventHandler, error) {
+	err := children.IndexField(context.Background(), k.newObject(), ownerIndex, func(child client.Object) []string {
 		if parent, has := c.parentOf(child); has {
 			return []string{parent.String()}
 		}
@@ -64,9 +74,9 @@ func (c *controller) prepareCache(k *kind) (_ source.SyncingSource, err error) {
 		if parent, has := c.parentOf(child); has && c.serves(parent.Namespace) {
 			return []reconcile.Request{{NamespacedName: parent}}
 		}
-		return nil
+		return c.subscriptions.readersOf(k.referenceOf(child)) // It may be shared.
 	})
-	return source.Kind[client.Object](k.cache, k.newObject(), withoutEchoes{toParent, c, k}), err
+	return withoutEchoes{toParent, c, k}, err
 }
 
 // keepIdentity drops the rest of an object's metadata, where an annotation may repeat its whole content.

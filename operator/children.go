@@ -36,12 +36,18 @@ func (p *pass) knownObject(ctx context.Context, ref reference) (client.Object, e
 	return object, err
 }
 
-// child returns a child, or nil if the API server confirms that nothing has its name.
-func (p *pass) child(ctx context.Context, ref reference) (client.Object, error) {
+// anyObject returns whatever has a child's name, or nil if the API server confirms that nothing has.
+func (p *pass) anyObject(ctx context.Context, ref reference) (client.Object, error) {
 	object, err := p.knownObject(ctx, ref)
 	if _, seen := p.seen[ref]; !seen && err == nil {
-		object, err = p.liveObject(ctx, ref)
+		return p.liveObject(ctx, ref)
 	}
+	return object, err
+}
+
+// child returns a child, or nil if the API server confirms that nothing has its name.
+func (p *pass) child(ctx context.Context, ref reference) (client.Object, error) {
+	object, err := p.anyObject(ctx, ref)
 	if object == nil {
 		return nil, err
 	}
@@ -49,7 +55,7 @@ func (p *pass) child(ctx context.Context, ref reference) (client.Object, error) 
 }
 
 func (p *pass) liveObject(ctx context.Context, ref reference) (client.Object, error) {
-	object, err := get(ctx, p.live, ref)
+	object, err := p.getLive(ctx, ref)
 	if err != nil {
 		return nil, err
 	}
@@ -62,13 +68,14 @@ func (p *pass) liveObject(ctx context.Context, ref reference) (client.Object, er
 
 // eachChild visits, by kind and then by name, the children that match.
 func (p *pass) eachChild(ctx context.Context, match func(reference) bool, visit func(reference, client.Object) error) error {
-	for _, k := range p.ownedKinds() {
+	visited := sets.New[identity]() // A kind may be watched in two versions.
+	for _, k := range append(p.ownedKinds(), p.dynamic.watched()...) {
 		candidates, err := p.possibleChildren(ctx, k)
 		if err != nil {
 			return err
 		}
 		for _, ref := range candidates {
-			if !match(ref) {
+			if !match(ref) || visited.Has(ref.identity()) {
 				continue
 			}
 			object, err := p.knownObject(ctx, ref)
@@ -79,6 +86,7 @@ func (p *pass) eachChild(ctx context.Context, match func(reference) bool, visit 
 			case !p.owns(ref, object):
 				delete(p.memory.floors, ref) // The cache will never have it.
 			default:
+				visited.Insert(ref.identity())
 				if err := visit(ref, object); err != nil {
 					return err
 				}
@@ -94,7 +102,7 @@ func (p *pass) possibleChildren(ctx context.Context, k *kind) ([]reference, erro
 	if err != nil {
 		return nil, err
 	}
-	if err := k.cache.List(ctx, list, client.MatchingFields{ownerIndex: p.key.String()}, client.UnsafeDisableDeepCopy); err != nil {
+	if err := k.cached().List(ctx, list, client.MatchingFields{ownerIndex: p.key.String()}, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("list children of kind %s: %w", k.name(), err)
 	}
 	found := sets.New[reference]()
@@ -114,9 +122,38 @@ func (p *pass) possibleChildren(ctx context.Context, k *kind) ([]reference, erro
 
 // prune deletes the children that this pass neither applied nor kept.
 func (p *pass) prune(ctx context.Context) error {
-	wanted := sets.New(p.wanted...)
-	unwanted := func(ref reference) bool { return !wanted.Has(ref) && !holdsData.Has(ref.kind.GroupKind()) }
-	return p.eachChild(ctx, unwanted, func(ref reference, child client.Object) error { return p.delete(ctx, ref, child) })
+	if p.hasDynamic {
+		if err := p.watchNotedKinds(ctx); err != nil {
+			return err
+		}
+	}
+	wanted := make(sets.Set[identity], len(p.wanted))
+	for _, ref := range slices.Concat(p.wanted, p.spared) {
+		wanted.Insert(ref.identity())
+	}
+	unwanted := func(ref reference) bool { return !wanted.Has(ref.identity()) && !holdsData.Has(ref.kind.GroupKind()) }
+	err := p.eachChild(ctx, unwanted, func(ref reference, child client.Object) error {
+		if isIgnored(child) || isKept(child) {
+			return nil
+		}
+		return p.delete(ctx, ref, child)
+	})
+	if err != nil || !p.hasDynamic {
+		return err
+	}
+	return p.settleNote(ctx)
+}
+
+// deleteOnRequest deletes a child that the author has named, if there is one.
+func (p *pass) deleteOnRequest(ctx context.Context, ref reference) error {
+	child, err := p.child(ctx, ref)
+	if err != nil || child == nil {
+		return err
+	}
+	if isIgnored(child) {
+		return Stall(reasonChildIgnored, "%s is to be deleted, but has the annotation %s; remove that, or delete it yourself", ref, IgnoreAnnotation)
+	}
+	return p.delete(ctx, ref, child)
 }
 
 func (p *pass) delete(ctx context.Context, ref reference, child client.Object) error {
@@ -133,7 +170,7 @@ func (p *pass) delete(ctx context.Context, ref reference, child client.Object) e
 		err = errStale
 	}
 	if client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("delete %s: %w", ref, err)
+		return fmt.Errorf("delete %s: %w", ref, p.explain(ctx, ref, err, "delete"))
 	}
 	return nil
 }
@@ -147,7 +184,7 @@ func (p *pass) patch(ctx context.Context, ref reference, object client.Object, p
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return errStale
 	} else if err != nil {
-		return err
+		return p.explain(ctx, ref, err, "patch")
 	}
 	p.seen[ref] = patched
 	return nil

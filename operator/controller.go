@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -37,6 +39,7 @@ type controller struct {
 	// namespaces are those served. None means all.
 	namespaces []string
 	workers    int
+	triggers   []<-chan struct{}
 
 	reconcile, finalize func(context.Context, client.Object) error
 
@@ -44,6 +47,7 @@ type controller struct {
 	client client.Client
 	live   client.Reader
 
+	dynamic       dynamicKinds
 	baseline      baseline
 	memories      memories
 	deletions     deletions
@@ -81,6 +85,12 @@ func (c *controller) register(mgr manager.Manager, options []Option) (err error)
 		}
 		build.WatchesRawSource(changes)
 	}
+	for _, signal := range c.triggers {
+		build.WatchesRawSource(c.passAllOn(signal))
+	}
+	if c.hasDynamic {
+		build.WatchesRawSource(&c.dynamic)
+	}
 	if c.upgrades, err = joinUpgradeGate(mgr, c); err != nil {
 		return err
 	}
@@ -109,6 +119,35 @@ func (c *controller) runCaches(ctx context.Context) error {
 		}
 	}
 	return group.Wait()
+}
+
+func (c *controller) passAllOn(signal <-chan struct{}) source.Func {
+	return func(ctx context.Context, passes queue) error {
+		objects, err := c.kind.newList(c.client.Scheme())
+		if err != nil {
+			return err
+		}
+		go func() {
+			for {
+				select {
+				case <-ctx.Done():
+					return
+				case _, open := <-signal:
+					if !open {
+						return
+					}
+				}
+				// It fails only once the operator is stopping.
+				if c.kind.cache.List(ctx, objects, client.UnsafeDisableDeepCopy) == nil {
+					_ = meta.EachListItem(objects, func(object runtime.Object) error {
+						passes.Add(reconcile.Request{NamespacedName: client.ObjectKeyFromObject(object.(client.Object))})
+						return nil
+					})
+				}
+			}
+		}()
+		return nil
+	}
 }
 
 func (c *controller) serves(namespace string) bool {

@@ -24,6 +24,7 @@ type declaration struct {
 	kind        *kind
 	foreign     bool
 	hasFinalize bool
+	hasDynamic  bool
 	uses        []*kind
 }
 
@@ -100,6 +101,10 @@ func (d *declaration) declareUse(mgr manager.Manager, h handle, structTag string
 		return err
 	}
 	role, goType := h.declares()
+	if role == declared.Dynamic {
+		d.hasDynamic = true
+		return nil
+	}
 	if earlier := d.find(h); earlier != nil {
 		if earlier.Tag != tag {
 			return fmt.Errorf("another field is %s[%s] with a different tag", role, goType)
@@ -117,7 +122,7 @@ func (d *declaration) declareUse(mgr manager.Manager, h handle, structTag string
 
 // summary describes the controller without its optional kinds' resources and scopes, which may be unknown.
 func (d *declaration) summary() declared.Controller {
-	summary := declared.Controller{Kind: d.kind.Kind, Foreign: d.foreign, HasFinalize: d.hasFinalize}
+	summary := declared.Controller{Kind: d.kind.Kind, Foreign: d.foreign, HasFinalize: d.hasFinalize, HasDynamic: d.hasDynamic}
 	for _, k := range d.uses {
 		if k.Optional {
 			summary.Uses = append(summary.Uses, declared.Use{Role: k.Role, Tag: k.Tag})

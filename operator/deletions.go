@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 )
 
-// keepAnnotation on a parent has its deletion release its distant children, and not delete them.
-const keepAnnotation = domain + "keep-distant-children"
+// keepDistantAnnotation on a parent has its deletion release its distant children, and not delete them.
+const keepDistantAnnotation = domain + "keep-distant-children"
 
 // deletions holds what the watch has told of the objects that are being deleted.
 //
@@ -54,7 +54,7 @@ func (d *deletions) note(object client.Object, gone bool) (first bool) {
 	earlier := d.byObject[key]
 	first = earlier.uid != object.GetUID()
 	orphans := !first && earlier.orphans || slices.Contains(object.GetFinalizers(), metav1.FinalizerOrphanDependents) ||
-		gone && annotated(object, keepAnnotation)
+		gone && annotated(object, keepDistantAnnotation)
 	d.byObject[key] = deletion{object.GetUID(), orphans, gone}
 	return first
 }
@@ -77,7 +77,7 @@ func (d *deletions) forget(key client.ObjectKey) {
 // settleOrphaning saves on a parent that is being deleted whether its distant children are to stay, so that this
 // outlasts a slow Finalize and a restart. If the watch has yet to tell, known is false, and a pass starts when it has.
 func (p *pass) settleOrphaning(ctx context.Context) (known bool, err error) {
-	if !p.mayHaveDistantChildren() || annotated(p.parent, keepAnnotation) {
+	if !p.mayHaveDistantChildren() || annotated(p.parent, keepDistantAnnotation) {
 		return true, nil
 	}
 	heard := p.deletions.of(p.key)
@@ -85,17 +85,17 @@ func (p *pass) settleOrphaning(ctx context.Context) (known bool, err error) {
 		return known, nil
 	}
 	// It names no version, since it would race with the garbage collector.
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:"true"}}}`, heard.uid, keepAnnotation)
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:"true"}}}`, heard.uid, keepDistantAnnotation)
 	ref := reference{p.kind, p.key}
 	if err := p.patch(ctx, ref, p.parent, client.RawPatch(types.MergePatchType, patch)); err != nil {
-		return true, fmt.Errorf("save the annotation %s: %w", keepAnnotation, err)
+		return true, fmt.Errorf("save the annotation %s: %w", keepDistantAnnotation, err)
 	}
 	p.parent = p.seen[ref]
 	return true, nil
 }
 
 func (p *pass) mayHaveDistantChildren() bool {
-	return p.kind.Namespaced && slices.ContainsFunc(p.ownedKinds(), func(k *kind) bool { return k.AnyNamespace || !k.Namespaced })
+	return p.hasDynamic || p.kind.Namespaced && slices.ContainsFunc(p.ownedKinds(), func(k *kind) bool { return k.AnyNamespace || !k.Namespaced })
 }
 
 // keepsDistantChildren reports whether the deletion of the parent, which may be gone, is to leave them.
@@ -103,5 +103,5 @@ func (p *pass) keepsDistantChildren() bool {
 	if p.parent == nil {
 		return p.deletions.of(p.key).orphans
 	}
-	return annotated(p.parent, keepAnnotation)
+	return annotated(p.parent, keepDistantAnnotation)
 }

@@ -114,5 +114,7 @@ func (h withoutEchoes) Update(ctx context.Context, e event.UpdateEvent, passes q
 func (h withoutEchoes) hear(child client.Object, enqueue func()) {
 	if parent, has := h.controller.parentOf(child); has && h.controller.serves(parent.Namespace) {
 		h.controller.memories.of(parent).echoes.hear(h.kind.referenceOf(child), child, enqueue)
+	} else if !has {
+		enqueue()
 	}
 }

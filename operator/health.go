@@ -5,7 +5,7 @@ import (
 	"context"
 	"fmt"
 
-	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 	kstatus "sigs.k8s.io/cli-utils/pkg/kstatus/status"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -19,20 +19,30 @@ func (p *pass) awaitChildren(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if child == nil || !p.owns(ref, child) {
+		if child == nil || !p.owns(ref, child) && !p.shared.Has(ref) {
 			continue
 		}
-		health, err := healthOf(ref.kind, child)
-		switch {
-		case err != nil:
-			return fmt.Errorf("judge the health of %s: %w", ref, err)
-		case health.Status == kstatus.FailedStatus:
-			return Stall(reasonChildFailed, "%s has failed: %s", ref, health.Message)
-		case health.Status != kstatus.CurrentStatus:
-			pending = cmp.Or(pending, Wait(reasonChildNotReady, "%s is not ready: %s", ref, health.Message))
+		err = checkHealth(ref, child)
+		if state, _ := gravest(err); err != nil && state != waiting {
+			return err
 		}
+		pending = cmp.Or(pending, err)
 	}
 	return pending
+}
+
+func checkHealth(ref reference, child client.Object) error {
+	health, err := healthOf(ref.kind, child)
+	switch {
+	case err != nil:
+		return fmt.Errorf("judge the health of %s: %w", ref, err)
+	case health.Status == kstatus.FailedStatus:
+		return Stall(reasonChildFailed, "%s has failed: %s", ref, health.Message)
+	case health.Status != kstatus.CurrentStatus:
+		return Wait(reasonChildNotReady, "%s is not ready: %s", ref, health.Message)
+	default:
+		return nil
+	}
 }
 
 func healthOf(k *kind, child client.Object) (*kstatus.Result, error) {
@@ -47,9 +57,16 @@ func healthOf(k *kind, child client.Object) (*kstatus.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	// To kstatus a Job is current once it has started, but its parent is not ready until the work is done.
-	if job, isJob := child.(*batchv1.Job); isJob && health.Status == kstatus.CurrentStatus && job.Status.CompletionTime == nil {
+	if health.Status != kstatus.CurrentStatus {
+		return health, nil
+	}
+	// To kstatus a Job is current once it has started, and a Pod once it has ended, however that went.
+	status, _ := object.Object["status"].(map[string]any)
+	switch kind := k.GroupKind().String(); {
+	case kind == "Job.batch" && status["completionTime"] == nil:
 		health.Status = kstatus.InProgressStatus
+	case kind == "Pod" && status["phase"] == string(corev1.PodFailed) && k.isDynamic():
+		health.Status = kstatus.FailedStatus
 	}
 	return health, nil
 }

@@ -6,11 +6,13 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
@@ -29,6 +31,26 @@ type kind struct {
 	// unusable says why an optional kind cannot be used at present.
 	// Until it is first nil, the cache, resource and scope are not yet set.
 	unusable atomic.Pointer[error]
+
+	// A dynamic kind has a watch in the place of a cache, in one namespace or with none in all.
+	watch     atomic.Pointer[watch]
+	namespace string
+	starting  sync.Mutex
+}
+
+func newDynamicKind(served declared.Kind) *kind {
+	use := declared.Use{Kind: served, Role: declared.Dynamic, Tag: declared.Tag{AnyNamespace: true}}
+	return &kind{Use: use, goType: reflect.TypeFor[unstructured.Unstructured](), hasStatus: true}
+}
+
+func (k *kind) isDynamic() bool { return k.Role == declared.Dynamic }
+
+// cached returns the kind's cache. A dynamic kind has one once it has been watched.
+func (k *kind) cached() client.Reader {
+	if k.isDynamic() {
+		return k.watch.Load().cache
+	}
+	return k.cache
 }
 
 func newKind(scheme *runtime.Scheme, goType reflect.Type) (*kind, error) {
@@ -77,11 +99,21 @@ func (k *kind) usable() error {
 func (k *kind) name() string { return k.GroupVersionKind.Kind }
 
 func (k *kind) newObject() client.Object {
-	return reflect.New(k.goType).Interface().(client.Object)
+	object := reflect.New(k.goType).Interface().(client.Object)
+	if k.isDynamic() {
+		object.GetObjectKind().SetGroupVersionKind(k.GroupVersionKind)
+	}
+	return object
 }
 
 func (k *kind) newList(scheme *runtime.Scheme) (client.ObjectList, error) {
-	list, err := scheme.New(k.GroupVersion().WithKind(k.name() + "List"))
+	listKind := k.GroupVersion().WithKind(k.name() + "List")
+	if k.isDynamic() {
+		list := &unstructured.UnstructuredList{}
+		list.SetGroupVersionKind(listKind)
+		return list, nil
+	}
+	list, err := scheme.New(listKind)
 	if err != nil {
 		return nil, err
 	}
@@ -96,8 +128,22 @@ func (k *kind) withoutManagedFields(object client.Object) client.Object {
 	return lean
 }
 
-// toUnstructured leaves out managedFields.
+// copyAsUnstructured returns a copy that shares nothing with the object, and lacks managedFields.
+func (k *kind) copyAsUnstructured(object client.Object) (*unstructured.Unstructured, error) {
+	copied, err := k.toUnstructured(object)
+	if err != nil || !k.isDynamic() {
+		return copied, err
+	}
+	copied = copied.DeepCopy()
+	copied.SetManagedFields(nil)
+	return copied, nil
+}
+
+// toUnstructured is for reading only. It spares itself the conversion of managedFields.
 func (k *kind) toUnstructured(object client.Object) (*unstructured.Unstructured, error) {
+	if converted, already := object.(*unstructured.Unstructured); already {
+		return converted, nil
+	}
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(k.withoutManagedFields(object))
 	if err != nil {
 		return nil, err
@@ -116,6 +162,14 @@ type reference struct {
 func (k *kind) referenceOf(object client.Object) reference {
 	return reference{k, client.ObjectKeyFromObject(object)}
 }
+
+// An identity names an object whatever the version and the cache that it is seen through.
+type identity struct {
+	schema.GroupKind
+	client.ObjectKey
+}
+
+func (r reference) identity() identity { return identity{r.kind.GroupKind(), r.ObjectKey} }
 
 // blank returns an object that has only the reference's name.
 func (r reference) blank() client.Object {

@@ -121,7 +121,7 @@ func (o Owned[T]) Keep(ctx context.Context, name string) {
 	}
 }
 
-// Delete removes a child now. It is not an error if there is none.
+// Delete removes a child now. It is not an error if there is none. For one with [IgnoreAnnotation] it returns a [Stall].
 func (o Owned[T]) Delete(ctx context.Context, name string) error {
 	p := lockPass(ctx)
 	defer p.mu.Unlock()
@@ -129,11 +129,7 @@ func (o Owned[T]) Delete(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	child, err := p.child(ctx, ref)
-	if err != nil || child == nil {
-		return err
-	}
-	return p.delete(ctx, ref, child)
+	return p.deleteOnRequest(ctx, ref)
 }
 
 func copyAs[T any](object client.Object) *T { return any(object.DeepCopyObject()).(*T) }

@@ -41,10 +41,15 @@ type pass struct {
 	applied   map[reference]client.Object
 	consulted sets.Set[*kind]
 	// wanted holds the children that were applied or kept, in that order.
-	wanted       []reference
+	wanted []reference
+	// spared holds those that were kept with no regard to their health.
+	spared []reference
+	// shared holds the wanted objects that are nobody's children, and kindsInUse what the parent's note must have.
+	shared       sets.Set[reference]
+	kindsInUse   sets.Set[string]
 	subscribed   sets.Set[reference]
 	requeueAfter time.Duration
-	// saved is set once this pass has saved a status. It is the parent with that status.
+	// saved is set once this pass has saved a status or a note of kinds. It is the parent with those.
 	saved client.Object
 	// hold is set if this pass called HoldUpgrade.
 	hold *outcome
@@ -89,6 +94,7 @@ func (c *controller) Reconcile(ctx context.Context, request reconcile.Request) (
 		controller: c, key: key, memory: c.memories.of(key),
 		seen: map[reference]client.Object{}, applied: map[reference]client.Object{},
 		consulted: sets.New[*kind](), subscribed: sets.New[reference](),
+		shared: sets.New[reference](), kindsInUse: sets.New[string](),
 	}
 	p.memory.echoes.beginPass()
 	defer p.memory.echoes.endPass()
@@ -114,15 +120,20 @@ func (c *controller) Reconcile(ctx context.Context, request reconcile.Request) (
 
 // read returns an object, or nil if there is none, from the cache unless that is known to be behind.
 func (p *pass) read(ctx context.Context, ref reference) (client.Object, error) {
-	cached, err := get(ctx, ref.kind.cache, ref)
+	cached, err := get(ctx, ref.kind.cached(), ref)
 	if err != nil || p.memory.trusts(ref, cached) {
 		return cached, err
 	}
-	live, err := get(ctx, p.live, ref)
+	live, err := p.getLive(ctx, ref)
 	if err == nil && live == nil && cached == nil {
 		delete(p.memory.floors, ref)
 	}
 	return live, err
+}
+
+func (p *pass) getLive(ctx context.Context, ref reference) (client.Object, error) {
+	object, err := get(ctx, p.live, ref)
+	return object, p.explain(ctx, ref, err, "get")
 }
 
 func get(ctx context.Context, from client.Reader, ref reference) (object client.Object, err error) {
@@ -179,8 +190,8 @@ func (p *pass) runGone(ctx context.Context) error {
 
 // runOrphan lets the object go, whatever fails. The pass that finds it gone sees to the distant children that are left.
 func (p *pass) runOrphan(ctx context.Context) error {
-	if p.keepsDistantChildren() {
-		// Once the object is gone, a restart would forget that they are to stay.
+	if p.keepsDistantChildren() || p.hasDynamic {
+		// Once the object is gone, a restart would forget that they are to stay, and what their kinds are.
 		if err := p.dismissDistantChildren(ctx); errors.Is(err, errStale) {
 			return err
 		}

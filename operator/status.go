@@ -50,6 +50,12 @@ const (
 	reasonKindUnavailable = "KindUnavailable"
 	reasonPaused          = "Paused"
 
+	reasonChildIgnored      = "ChildIgnored"
+	reasonInvalidChild      = "InvalidChild"
+	reasonImmutableField    = "ImmutableField"
+	reasonPermissionMissing = "PermissionMissing"
+	reasonInvalidAnnotation = "InvalidAnnotation"
+
 	// The API server refuses a condition that is past these limits, which would hide the very thing that it reports.
 	maxConditionMessage = 32 << 10
 )

@@ -28,6 +28,8 @@ type Role string
 const (
 	Owned   Role = "Owned"
 	Watched Role = "Watched"
+	// Dynamic is that of no Use, since its field names no kind. See [Controller.HasDynamic].
+	Dynamic Role = "Dynamic"
 )
 
 // A Use is one Owned or Watched field.
@@ -69,7 +71,9 @@ type Controller struct {
 	Foreign bool
 	// HasFinalize is true if it has that method.
 	HasFinalize bool
-	Uses        []Use
+	// HasDynamic is true if it has children whose kinds are known only at run time. Their rules are not among its own.
+	HasDynamic bool
+	Uses       []Use
 }
 
 // NeedsFinalizer reports whether there is clean-up that the garbage collector cannot do.
@@ -80,7 +84,7 @@ func (c Controller) NeedsFinalizer() bool {
 			return true
 		}
 	}
-	return c.HasFinalize
+	return c.HasFinalize || c.HasDynamic
 }
 
 // A Scope is where a rule must hold.
@@ -117,7 +121,7 @@ func (c Controller) Rules() []Rule {
 	if !c.Foreign {
 		rules = append(rules, rule(scope, c.Kind, "/status", "Report the status of each "+name+".", "update", "patch"))
 	}
-	owns := false
+	owns := c.HasDynamic
 	for _, use := range c.Uses {
 		owns = owns || use.Role == Owned
 		rules = append(rules, c.RuleFor(use))
@@ -130,6 +134,9 @@ func (c Controller) Rules() []Rule {
 	return append(rules, rule(scope, events, "", "Record Events.", "create"))
 }
 
+// OwnedVerbs returns what a controller must be allowed to do with the kind of a child.
+func OwnedVerbs() []string { return []string{"get", "list", "watch", "create", "patch", "delete"} }
+
 // RuleFor returns the rule that one of the controller's fields needs.
 func (c Controller) RuleFor(use Use) Rule {
 	scope := ServedNamespaces
@@ -138,7 +145,7 @@ func (c Controller) RuleFor(use Use) Rule {
 	}
 	if use.Role == Owned {
 		reason := fmt.Sprintf("Keep each %s that belongs to one %s.", use.Kind.Kind, c.Kind.Kind)
-		return rule(scope, use.Kind, "", reason, "get", "list", "watch", "create", "patch", "delete")
+		return rule(scope, use.Kind, "", reason, OwnedVerbs()...)
 	}
 	return rule(scope, use.Kind, "", fmt.Sprintf("Follow each %s that some %s refers to.", use.Kind.Kind, c.Kind.Kind), "get", "list", "watch")
 }

@@ -19,7 +19,11 @@ import (
 const syncPoll = 100 * time.Millisecond
 
 // A promptInformer takes its time over such a question, and answers the moment that the answer is yes.
-type promptInformer struct{ cache.SharedIndexInformer }
+type promptInformer struct {
+	cache.SharedIndexInformer
+	// reportsErrors is true of one whose maker hears of its errors, as the SDK does for a Dynamic field.
+	reportsErrors *atomic.Bool
+}
 
 type promptRegistration struct {
 	cache.ResourceEventHandlerRegistration
@@ -31,15 +35,15 @@ type promptRegistration struct {
 // A read of the very latest state waits for the API server's cache, which asks etcd only ten times a second. A first life
 // does without: its namespace began empty, so an older state is one that an informer started earlier would also show.
 func (r *running) informers(firstLife bool) rig.NewInformer {
-	note := func(err error) error {
-		if apierrors.IsForbidden(err) {
-			r.forbidden.Store(&err)
-		}
-		return err
-	}
 	return func(plain cache.ListerWatcher, example runtime.Object, resync time.Duration, indexers cache.Indexers) cache.SharedIndexInformer {
 		source := cache.ToListerWatcherWithContext(plain)
-		var begun atomic.Bool
+		var begun, reportsErrors atomic.Bool
+		note := func(err error) error {
+			if apierrors.IsForbidden(err) && !reportsErrors.Load() {
+				r.forbidden.Store(&err)
+			}
+			return err
+		}
 		return promptInformer{cache.NewSharedIndexInformer(&cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 				list, err := source.ListWithContext(ctx, options)
@@ -52,8 +56,13 @@ func (r *running) informers(firstLife bool) rig.NewInformer {
 				changes, err := source.WatchWithContext(ctx, options)
 				return changes, note(err)
 			},
-		}, example, resync, indexers)}
+		}, example, resync, indexers), &reportsErrors}
 	}
+}
+
+func (i promptInformer) SetWatchErrorHandlerWithContext(handler cache.WatchErrorHandlerWithContext) error {
+	i.reportsErrors.Store(true)
+	return i.SharedIndexInformer.SetWatchErrorHandlerWithContext(handler)
 }
 
 func (i promptInformer) HasSynced() bool {

@@ -26,7 +26,10 @@ import (
 
 const digestAnnotation = "operon.dev/applied"
 
-var secretKind = schema.GroupVersionKind{Version: "v1", Kind: "Secret"}
+var (
+	secretKind    = schema.GroupVersionKind{Version: "v1", Kind: "Secret"}
+	configMapKind = schema.GroupVersionKind{Version: "v1", Kind: "ConfigMap"}
+)
 
 // untracked are the fields that managedFields never lists for an apply to the main resource.
 var untracked = [][]string{
@@ -38,6 +41,7 @@ var untracked = [][]string{
 // Seal finishes a configuration, so that [Holds] can later recognise an object that it was applied to.
 // Preconditions (uid and resourceVersion) do not count, and may be set before or after.
 func Seal(config *unstructured.Unstructured) error {
+	unstructured.RemoveNestedField(config.Object, "metadata", "annotations", digestAnnotation) // A copy of a child has one.
 	if err := foldStringData(config); err != nil {
 		return err
 	}
@@ -69,6 +73,13 @@ func foldStringData(config *unstructured.Unstructured) error {
 	if config.GroupVersionKind() != secretKind {
 		return nil
 	}
+	values := secretValues(secretKind, config.Object)
+	for key, value := range values {
+		// The server's answer has no line breaks, and is compared with this.
+		if text, isText := value.(string); isText {
+			values[key] = strings.NewReplacer("\n", "", "\r", "").Replace(text)
+		}
+	}
 	texts, _ := config.Object["stringData"].(map[string]any)
 	for key, value := range texts {
 		text, isText := value.(string)
@@ -86,8 +97,7 @@ func foldStringData(config *unstructured.Unstructured) error {
 // Holds reports whether manager applied the sealed config to live, and nobody has changed those fields since.
 // The managedFields are live's. In doubt it says no, which costs one request.
 func Holds(config, live *unstructured.Unstructured, managedFields []metav1.ManagedFieldsEntry, manager string) bool {
-	if live.GetAnnotations()[digestAnnotation] != config.GetAnnotations()[digestAnnotation] ||
-		!contains(live.Object["data"], secretValues(config.GroupVersionKind(), config.Object)) {
+	if !LastApplied(config, live) || !contains(live.Object["data"], secretValues(config.GroupVersionKind(), config.Object)) {
 		return false
 	}
 	for _, entry := range managedFields {
@@ -101,8 +111,14 @@ func Holds(config, live *unstructured.Unstructured, managedFields []metav1.Manag
 	return false
 }
 
+// LastApplied reports whether the sealed config is the last that was applied to live, whatever has happened since.
+// A Secret's values do not count.
+func LastApplied(config, live *unstructured.Unstructured) bool {
+	return live.GetAnnotations()[digestAnnotation] == config.GetAnnotations()[digestAnnotation]
+}
+
 // WasApplied reports whether any sealed configuration has been applied to live.
-func WasApplied(live *unstructured.Unstructured) bool {
+func WasApplied(live metav1.Object) bool {
 	return live.GetAnnotations()[digestAnnotation] != ""
 }
 
@@ -158,11 +174,31 @@ func (owned fieldSet) coversMap(want, live map[string]any) bool {
 			continue
 		}
 		field, isOwned := owned["f:"+name]
-		if !isOwned || !field.covers(value, live[name]) {
+		if isOwned && !field.covers(value, live[name]) || !isOwned && !metWithoutOwning(value, live[name]) {
 			return false
 		}
 	}
 	return true
+}
+
+// metWithoutOwning reports whether want sets nothing that live lacks. An apply does not come to own an empty list
+// with keys, and loses an empty map to whoever first fills it.
+func metWithoutOwning(want, live any) bool {
+	switch want := want.(type) {
+	case []any:
+		liveList, _ := live.([]any)
+		return len(want) == 0 && len(liveList) == 0
+	case map[string]any:
+		liveMap, exists := live.(map[string]any)
+		for name, value := range want {
+			if value != nil && !metWithoutOwning(value, liveMap[name]) {
+				return false
+			}
+		}
+		return exists || len(want) > 0
+	default:
+		return false
+	}
 }
 
 func (owned fieldSet) coversItem(want any, live []any) bool {
@@ -203,6 +239,10 @@ func contains(live, want any) bool {
 	case map[string]any:
 		liveMap, _ := live.(map[string]any)
 		for name, value := range want {
+			// A divisor is the one quantity in an atomic map of Kubernetes' own, and is respelled like any other.
+			if name == "divisor" && want["resource"] != nil {
+				continue
+			}
 			if !contains(liveMap[name], value) {
 				return false
 			}
