@@ -5,14 +5,16 @@
 package render
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
+	"slices"
 
-	_ "helm.sh/helm/v4/pkg/engine" // The chart renderer.
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	_ "sigs.k8s.io/kustomize/api/krusty" // The kustomize renderer.
+	"sigs.k8s.io/kustomize/api/konfig"
 )
 
 // A Format says how a release is written.
@@ -33,10 +35,36 @@ type Release struct {
 	// Home is the namespace that manifests were written for, which Render replaces with the instance's.
 	// It is empty for a chart, and for manifests that name none.
 	Home string
+
+	chart     *loadedChart
+	manifests []object
 }
 
 // Load reads the release at the top of files. It keeps no reference to them.
-func Load(files fs.FS) (*Release, error) { return nil, errors.ErrUnsupported }
+func Load(files fs.FS) (*Release, error) {
+	exists := func(name string) bool {
+		_, err := fs.Stat(files, name)
+		return err == nil
+	}
+	if exists("Chart.yaml") {
+		return loadChart(files)
+	}
+	format, read := Plain, readPlain
+	if slices.ContainsFunc(konfig.RecognizedKustomizationFileNames(), exists) {
+		format, read = Kustomize, buildKustomization
+	}
+	objects, err := read(files)
+	if err != nil {
+		return nil, err
+	}
+	if len(objects) == 0 {
+		return nil, errors.New("the release has no objects: it needs a Chart.yaml, a kustomization.yaml that lists some, or YAML files that hold them")
+	}
+	if err := checkCount(objects); err != nil {
+		return nil, err
+	}
+	return &Release{Format: format, Home: homeOf(objects), manifests: objects}, nil
+}
 
 // Input is all that a render depends on, beside the release.
 type Input struct {
@@ -46,6 +74,8 @@ type Input struct {
 	// Values override the chart's, as a file given to "helm -f" does: null removes a default.
 	// Render does not alter them. Only a chart takes values.
 	Values map[string]any
+	// Extra are the caller's own objects. They join the release's before the patches, and are not altered.
+	Extra []*unstructured.Unstructured
 	// Patches apply in order to all that the release gives, hooks and CRDs too.
 	Patches []Patch
 
@@ -76,7 +106,8 @@ type Input struct {
 // An error ends the render, even a lenient one, and [Release.Render] wraps it.
 type Lookup func(ctx context.Context, apiVersion, kind, namespace, name string) (map[string]any, error)
 
-// Output is what a release gives for one input. No object is in it twice, unless as hooks for different events.
+// Output is what a release gives for one input. No object is in it twice, but a hook may share its name
+// with one of Objects, or with a hook for other events.
 // Each has a name, but for a hook with a generateName, and has a namespace if and only if its kind is namespaced.
 type Output struct {
 	// CRDs holds every CustomResourceDefinition: those of crds folders, of templates, and those marked as hooks.
@@ -94,5 +125,73 @@ type Output struct {
 // Render returns the release's objects, which the caller may alter.
 // Errors name the file or the field of spec, and do not repeat what values, patches or looked-up Secrets hold.
 func (r *Release) Render(ctx context.Context, in Input) (*Output, error) {
-	return nil, errors.ErrUnsupported
+	ctx, cancel := context.WithTimeoutCause(ctx, maxTime, errTooSlow)
+	defer cancel()
+	run := &rendering{Input: in, home: r.Home}
+	switch {
+	case r.chart != nil:
+		if err := run.renderChart(ctx, r.chart); err != nil {
+			return nil, err
+		}
+	case len(in.Values) > 0:
+		return nil, errors.New("spec.values: this release is no chart, and takes no values; use spec.patches")
+	default:
+		run.objects = relocate(r.manifests, r.Home, in.Namespace)
+	}
+	return run.finish(ctx)
+}
+
+// Assemble is Render for YAML that a chart has given already, such as the manifest and hooks in Helm's record of
+// a release. Nothing is relocated, and what the input has for templates is not used.
+func Assemble(in Input, documents ...string) (*Output, error) {
+	ctx, cancel := context.WithTimeoutCause(context.Background(), maxTime, errTooSlow)
+	defer cancel()
+	run := &rendering{Input: in}
+	for _, text := range documents {
+		if err := run.readRendered("manifest", text); err != nil {
+			return nil, err
+		}
+	}
+	return run.finish(ctx)
+}
+
+// A rendering is one call of Render.
+type rendering struct {
+	Input
+	home    string
+	objects []object
+	secrets redactor
+	out     Output
+}
+
+// tolerate returns err, unless the render is lenient: then it notes what is left out.
+func (r *rendering) tolerate(err error) error {
+	if err == nil || !r.Lenient {
+		return err
+	}
+	r.out.Skipped = append(r.out.Skipped, err.Error())
+	return nil
+}
+
+// finish takes the steps that all formats share.
+func (r *rendering) finish(ctx context.Context) (*Output, error) {
+	for i, extra := range r.Extra {
+		content, err := copyJSON(extra.Object)
+		o := object{&unstructured.Unstructured{Object: content}, fmt.Sprintf("extra object %d", i)}
+		if err := cmp.Or(err, o.check()); err != nil {
+			return nil, fmt.Errorf("%s: %w", o.file, err)
+		}
+		r.objects = append(r.objects, o)
+	}
+	if err := checkCount(r.objects); err != nil {
+		return nil, err
+	}
+	r.place()
+	if err := r.patch(ctx); err != nil {
+		return nil, err
+	}
+	if err := r.arrange(); err != nil {
+		return nil, err
+	}
+	return new(r.out), nil
 }
