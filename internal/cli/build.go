@@ -14,14 +14,15 @@ import (
 
 	"github.com/operon-dev/operon/internal/controlplane/images"
 	"github.com/operon-dev/operon/internal/image"
+	"github.com/operon-dev/operon/internal/ownimage"
 	"github.com/operon-dev/operon/internal/project"
 	"github.com/operon-dev/operon/internal/updir"
 )
 
 type buildFlags struct {
-	image, output string
-	platforms     image.Platforms
-	push, load    bool
+	image, output, base string
+	platforms           image.Platforms
+	push, load          bool
 }
 
 func buildCommand() *cobra.Command {
@@ -31,6 +32,7 @@ func buildCommand() *cobra.Command {
 		Short: "Build a project's image, with no Docker",
 		Long: `Generate, compile, and make a non-root image that holds the static program and little else. Print its name and digest.
 The same source and release of Go give the same digest, in any folder and at any time.
+A no-code project needs no Go: its image is this program, with operon.yaml and the releases.
 
 The image goes to an archive under dist/, which 'docker load', 'podman load' and 'ctr images import' accept.
 --push sends it to its registry instead, with your Docker credentials.
@@ -44,6 +46,7 @@ The image goes to an archive under dist/, which 'docker load', 'podman load' and
 	flags.StringVar(&f.image, "image", "", "`name` of the image (default: that of operon.yaml); with no tag it gets the project's version")
 	flags.Var(&f.platforms, "platform", "comma-separated platforms to build for (default: linux/"+runtime.GOARCH+")")
 	flags.StringVarP(&f.output, "output", "o", "", "`file` to write the archive to (default: dist/NAME-VERSION.tar, unless it is pushed or loaded)")
+	flags.StringVar(&f.base, "base", "", "for a no-code project, take the program from Operon's own `image` in a registry, as a machine that is not Linux may need to")
 	flags.BoolVar(&f.push, "push", false, "push the image to its registry")
 	flags.BoolVar(&f.load, "load", false, "load the image into the 'operon up' of $OPERON_DIR or the default folder")
 	return cmd
@@ -60,6 +63,9 @@ func (f *buildFlags) run(cmd *cobra.Command) error {
 	p, err := generatedProject(cmd)
 	if err != nil {
 		return err
+	}
+	if f.base != "" && !p.NoCode() {
+		return usageErrorf("--base is for a no-code project, and this one has a program of its own")
 	}
 	name, err := image.ParseName(cmp.Or(imageOverride(p, f.image), p.ImageReference()))
 	if err != nil {
@@ -93,6 +99,9 @@ func imageOverride(p *project.Project, flag string) string {
 }
 
 func (f *buildFlags) build(cmd *cobra.Command, p *project.Project) (*image.Image, error) {
+	if p.NoCode() {
+		return ownimage.NoCode{Project: p, Platforms: f.platforms, Base: f.base, Log: cmd.ErrOrStderr(), Packed: megabytesProgress(cmd, "packed")}.Make(cmd.Context())
+	}
 	entrypoint := path.Join("/", p.Name)
 	if p.Name == "etc" || p.Name == "tmp" { // the image's own folders
 		entrypoint += "-operator"

@@ -23,8 +23,12 @@ const user = 65532
 type Content struct {
 	Platform   Platform
 	Entrypoint []string
-	Files      []File
-	Labels     map[string]string
+	// Env has NAME=value.
+	Env   []string
+	Files []File
+	// Data, if there is any, is in a layer above Files, so that it changes with no new copy of the program.
+	Data   []File
+	Labels map[string]string
 	// Packed may be nil. It follows the compressing of the files.
 	Packed Progress
 }
@@ -67,7 +71,11 @@ func New(contents ...Content) (*Image, error) {
 	}
 	return build(contents, func(content Content) ([]registryv1.Layer, error) {
 		own, err := newLayer(content.Files, content.Packed)
-		return []registryv1.Layer{base, own}, err
+		if err != nil || len(content.Data) == 0 {
+			return []registryv1.Layer{base, own}, err
+		}
+		data, err := newLayer(content.Data, nil)
+		return []registryv1.Layer{base, own, data}, err
 	})
 }
 
@@ -130,6 +138,7 @@ func (c Content) assemble(layersOf func(Content) ([]registryv1.Layer, error)) (r
 		RootFS:  registryv1.RootFS{Type: "layers"},
 		Config: registryv1.Config{
 			Entrypoint: c.Entrypoint,
+			Env:        c.Env,
 			Labels:     c.Labels,
 			User:       strconv.Itoa(user) + ":" + strconv.Itoa(user),
 			WorkingDir: "/",

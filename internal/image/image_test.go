@@ -108,6 +108,8 @@ func untar(t *testing.T, archive io.ReadCloser) fstest.MapFS {
 }
 
 func TestBuildIsReproducible(t *testing.T) {
+	// A -trimpath in the user's or CI's GOFLAGS would do Compile's work for it. An empty value would not override 'go env -w'.
+	t.Setenv("GOFLAGS", "-trimpath=false")
 	first := compiled(t, module(t, hello), "linux/amd64,linux/arm64")
 	for platform, machine := range []elf.Machine{elf.EM_X86_64, elf.EM_AARCH64} {
 		program := must(elf.NewFile(bytes.NewReader(untar(t, mutate.Extract(first.variants[platform]))["hello"].Data)))(t)

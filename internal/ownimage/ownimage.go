@@ -1,5 +1,5 @@
 // Package ownimage makes Operon's own image: the static Linux operon, whose subcommands are the manager and the
-// built-in operators.
+// built-in operators. It also makes that of a no-code operator, which adds a project to it.
 package ownimage
 
 import (
@@ -19,6 +19,11 @@ import (
 
 // entrypoint is in a folder that container runtimes search, so a Pod's command may be a plain "operon".
 const entrypoint = "/usr/local/bin/operon"
+
+const (
+	titleLabel   = "org.opencontainers.image.title"
+	versionLabel = "org.opencontainers.image.version"
+)
 
 // In returns the name that the image has in a registry, which is a host and perhaps a path.
 func In(registry string) (image.Name, error) {
@@ -68,7 +73,7 @@ func (m maker) image(ctx context.Context, platforms image.Platforms, packed imag
 			Platform:   platform,
 			Entrypoint: []string{entrypoint},
 			Files:      []image.File{{Path: entrypoint, Data: program, Executable: true}},
-			Labels:     map[string]string{"org.opencontainers.image.title": "operon", "org.opencontainers.image.version": version.Operon},
+			Labels:     map[string]string{titleLabel: "operon", versionLabel: version.Operon},
 			Packed:     packed,
 		})
 	}

@@ -17,12 +17,15 @@ import (
 	registryv1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/renameio/v2"
+
+	"github.com/operon-dev/operon/internal/project"
 )
 
 const (
 	maxImageBytes = 2 << 30
 	maxEntries    = 500_000
 	maxLinks      = 40
+	filesSuffix   = ".files"
 	defaultPath   = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 )
 
@@ -57,36 +60,39 @@ func candidates(command string, config registryv1.Config) []string {
 	return paths
 }
 
-// extract copies the first of the paths that the image has to destination, if it is a static binary for this machine.
-// No name in the image is ever used as a path on this machine, so none can lead outside.
-func extract(image registryv1.Image, paths []string, destination string) error {
+// extract copies the first of the paths that the image has to destination, if check accepts it.
+// If the image is a no-code operator's, it copies the project to a folder beside that, and reports so.
+func extract(image registryv1.Image, paths []string, destination string, check func(io.ReaderAt) error) (hasFiles bool, err error) {
 	folder := filepath.Dir(destination)
 	if err := os.MkdirAll(folder, 0o700); err != nil {
-		return err
+		return false, err
 	}
 	scratch, err := os.CreateTemp(folder, "unpacking-")
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer scratch.Close()
 	if err := os.Remove(scratch.Name()); err != nil {
-		return err
+		return false, err
 	}
 	flattened := mutate.Extract(image)
 	defer flattened.Close()
 	files, err := readTree(flattened, scratch, maxImageBytes)
 	if err != nil {
-		return err
+		return false, err
 	}
 	for _, candidate := range paths {
 		if content := files.open(candidate); content != nil {
-			if err := checkStatic(content); err != nil {
-				return fmt.Errorf("%s %w; the local node runs only static binaries for %s/%s", candidate, err, runtime.GOOS, runtime.GOARCH)
+			if err := check(content); err != nil {
+				return false, fmt.Errorf("%s %w; the local node runs only static binaries for %s/%s", candidate, err, runtime.GOOS, runtime.GOARCH)
 			}
-			return install(content, destination)
+			if err := install(content, destination); err != nil || files.open(path.Join(project.ImageDir, project.SettingsFile)) == nil {
+				return false, err
+			}
+			return true, files.copyFolder(project.ImageDir, destination+filesSuffix)
 		}
 	}
-	return fmt.Errorf("it has no file %s", strings.Join(paths, " or "))
+	return false, fmt.Errorf("it has no file %s", strings.Join(paths, " or "))
 }
 
 // A tree is an image's regular files and links, by absolute path.
@@ -152,15 +158,51 @@ func (t tree) open(name string) *io.SectionReader {
 	return t[at].content
 }
 
+// copyFolder writes the files of a folder beneath root, which it replaces. Names in the tree are clean and absolute,
+// and a link becomes a copy of its file, so nothing can lead outside.
+func (t tree) copyFolder(folder, root string) error {
+	if err := os.RemoveAll(root); err != nil {
+		return err
+	}
+	left := int64(maxImageBytes)
+	for name := range t {
+		content := t.open(name)
+		if content == nil || !strings.HasPrefix(name, folder+"/") {
+			continue
+		}
+		if left -= content.Size(); left < 0 {
+			return errTooLarge
+		}
+		file := filepath.Join(root, name)
+		if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
+			return err
+		}
+		copied, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(copied, io.NewSectionReader(content, 0, content.Size()))
+		if err := errors.Join(err, copied.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func checkStatic(content io.ReaderAt) error {
+	if binary, err := elf.NewFile(content); err == nil && slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
+		return errors.New("is dynamically linked")
+	}
+	return checkNative(content)
+}
+
+func checkNative(content io.ReaderAt) error {
 	binary, err := elf.NewFile(content)
 	switch {
 	case err != nil || (binary.Type != elf.ET_EXEC && binary.Type != elf.ET_DYN):
 		return errors.New("is not an executable binary")
 	case binary.Machine != machines[runtime.GOARCH]:
 		return fmt.Errorf("is built for %s", binary.Machine)
-	case slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }):
-		return errors.New("is dynamically linked")
 	}
 	return nil
 }

@@ -1,5 +1,6 @@
 // Package images turns a container's image into a program that this machine can run: the running binary for
 // Operon's own image, and for an image that the user allowed or loaded, the one static binary that the container starts.
+// Of its other files, only the project of a no-code operator is kept.
 package images
 
 import (
@@ -8,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path"
 	"path/filepath"
@@ -52,6 +54,8 @@ type Program struct {
 	Args []string
 	// Env is the image's own environment, as NAME=value.
 	Env []string
+	// Files is a folder with what is kept of the image besides, as from its root. It is empty if nothing is.
+	Files string
 }
 
 // Check says why an image may not run. It asks no registry.
@@ -122,19 +126,27 @@ func commandOf(c *corev1.Container, entrypoint, cmd []string) []string {
 	}
 }
 
-// A record is written once the binary beside it is whole.
+// A record is written once the binary and the files beside it are whole.
 type record struct {
 	Format     int             `json:"format"`
 	Digest     registryv1.Hash `json:"digest"`
 	Entrypoint []string        `json:"entrypoint"`
 	Cmd        []string        `json:"cmd"`
 	Env        []string        `json:"env"`
+	HasFiles   bool            `json:"hasFiles,omitempty"`
 }
 
 func (r record) binary(folder string) string { return filepath.Join(folder, r.Digest.Hex) }
 
+func (r record) files(folder string) string {
+	if !r.HasFiles {
+		return ""
+	}
+	return r.binary(folder) + filesSuffix
+}
+
 func (r record) program(c *corev1.Container, folder string) Program {
-	return Program{ImageID: r.Digest.String(), Path: r.binary(folder), Args: commandOf(c, r.Entrypoint, r.Cmd)[1:], Env: r.Env}
+	return Program{ImageID: r.Digest.String(), Path: r.binary(folder), Args: commandOf(c, r.Entrypoint, r.Cmd)[1:], Env: r.Env, Files: r.files(folder)}
 }
 
 func recordPath(folder string) string { return filepath.Join(folder, "image.json") }
@@ -162,11 +174,11 @@ func pull(ctx context.Context, c *corev1.Container, folder string) (record, erro
 	if err != nil {
 		return record{}, err
 	}
-	return keep(image, c, folder)
+	return keep(image, c, folder, checkStatic)
 }
 
-// keep stores in folder the program that a container starts of an image.
-func keep(image registryv1.Image, c *corev1.Container, folder string) (record, error) {
+// keep stores in folder the program that a container starts of an image, if check accepts it.
+func keep(image registryv1.Image, c *corev1.Container, folder string, check func(io.ReaderAt) error) (record, error) {
 	digest, err := image.Digest()
 	if err != nil {
 		return record{}, err
@@ -183,7 +195,7 @@ func keep(image registryv1.Image, c *corev1.Container, folder string) (record, e
 	if len(command) == 0 {
 		return record{}, errNoCommand
 	}
-	if err := extract(image, candidates(command[0], file.Config), r.binary(folder)); err != nil {
+	if r.HasFiles, err = extract(image, candidates(command[0], file.Config), r.binary(folder), check); err != nil {
 		return record{}, err
 	}
 	data, err := json.Marshal(r)

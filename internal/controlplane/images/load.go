@@ -46,12 +46,13 @@ func Load(ctx context.Context, dir, name string, image registryv1.Image) error {
 	folder := loadedFolder(dir, name)
 	return effect.Do(ctx, effect.Effect{Verb: "load", Target: "image " + name}, func(context.Context) error {
 		last, _ := readRecord(folder)
-		kept, err := keep(image, &corev1.Container{}, folder)
+		// It was built on this machine, which therefore has the libraries of a program that is not static.
+		kept, err := keep(image, &corev1.Container{}, folder, checkNative)
 		if err != nil || kept.Digest == last.Digest {
 			return err
 		}
 		// The last program stays, for a container that is just starting it.
-		return removeOthers(folder, recordPath(folder), kept.binary(folder), last.binary(folder))
+		return removeOthers(folder, recordPath(folder), kept.binary(folder), kept.files(folder), last.binary(folder), last.files(folder))
 	})
 }
 
@@ -66,7 +67,7 @@ func removeOthers(folder string, wanted ...string) error {
 	entries, err := os.ReadDir(folder)
 	for _, entry := range entries {
 		if file := filepath.Join(folder, entry.Name()); !slices.Contains(wanted, file) {
-			err = errors.Join(err, os.Remove(file))
+			err = errors.Join(err, os.RemoveAll(file))
 		}
 	}
 	return err

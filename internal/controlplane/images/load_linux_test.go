@@ -16,10 +16,11 @@ import (
 	"github.com/operon-dev/operon/internal/version"
 )
 
-func load(t *testing.T, dir, name string, program []byte) error {
+func load(t *testing.T, dir, name string, program []byte, data ...image.File) error {
 	t.Helper()
 	built, err := image.New(image.Content{
 		Platform: image.Platform{Architecture: runtime.GOARCH}, Entrypoint: []string{"/shop"}, Files: []image.File{{Path: "/shop", Data: program}},
+		Data: data,
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -68,5 +69,32 @@ func TestLoadedImageRunsWithNoPullAndNoPattern(t *testing.T) {
 	container.Command = []string{"/bin/sh"}
 	if got, err := store.Program(t.Context(), &container); err == nil {
 		t.Errorf("a program that the image lacks ran: %+v", got)
+	}
+}
+
+func TestNoCodeImageKeepsItsProject(t *testing.T) {
+	dir := t.TempDir()
+	container := corev1.Container{Image: "localhost/shop:latest"}
+	dynamic := executable(t, machines[runtime.GOARCH], elf.PT_INTERP)
+	var last Program
+	for _, version := range []string{"1.0.0", "1.1.0", "1.2.0"} {
+		manifest := "/operator/releases/" + version + "/shop.yaml"
+		err := load(t, dir, container.Image, dynamic,
+			image.File{Path: "/operator/operon.yaml"}, image.File{Path: manifest, Data: []byte(version)}, image.File{Path: "/operators/other"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if last, err = NewStore("", dir, nil).Program(t.Context(), &container); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := os.ReadFile(filepath.Join(last.Files, manifest)); string(got) != version {
+			t.Errorf("%s holds %q, %v", manifest, got, err)
+		}
+		if folders, _ := filepath.Glob(filepath.Join(last.Files, "*")); len(folders) != 1 {
+			t.Errorf("want /operator alone, got %v", folders)
+		}
+	}
+	if kept, err := os.ReadDir(filepath.Dir(last.Path)); len(kept) != 5 {
+		t.Errorf("want a record and two programs with their files, got %v, %v", kept, err)
 	}
 }

@@ -105,7 +105,7 @@ func (c *container) awaitImage(ctx context.Context) (images.Program, bool) {
 func (c *container) awaitProgram(ctx context.Context, image images.Program) (instance.Program, bool) {
 	for pause := firstRecheck; ctx.Err() == nil; pause = min(2*pause, longestRecheck) {
 		pod := c.view().pod
-		env, err := c.files.Prepare(ctx, pod, c.spec, image.Env)
+		env, err := c.files.Prepare(ctx, pod, c.spec, image.Env, image.Files)
 		if err == nil {
 			program := instance.Program{Command: []string{image.Path}, Env: env, GracePeriod: gracePeriod(pod)}
 			for _, arg := range image.Args {

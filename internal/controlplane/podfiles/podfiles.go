@@ -55,8 +55,9 @@ func (h *Host) Folder(dir string, ports map[int]string) *Folder {
 	return &Folder{host: h, dir: dir, ports: ports, tokens: map[tokenKey]authenticationv1.TokenRequestStatus{}}
 }
 
-// Prepare lays out a container's files, and returns its whole environment. ImageEnv is its image's, as NAME=value.
-func (f *Folder) Prepare(ctx context.Context, pod *corev1.Pod, c *corev1.Container, imageEnv []string) (map[string]string, error) {
+// Prepare lays out a container's files, and returns its whole environment. ImageEnv is its image's, as NAME=value,
+// and imageFiles is a folder of its image's files, or empty.
+func (f *Folder) Prepare(ctx context.Context, pod *corev1.Pod, c *corev1.Container, imageEnv []string, imageFiles string) (map[string]string, error) {
 	if err := f.Refresh(ctx, pod); err != nil {
 		return nil, err
 	}
@@ -76,6 +77,9 @@ func (f *Folder) Prepare(ctx context.Context, pod *corev1.Pod, c *corev1.Contain
 		return nil, err
 	}
 	return env, effect.Do(ctx, effect.Effect{Verb: "write", Target: "the files of container " + c.Name}, func(context.Context) error {
+		if err := copyImage(imageFiles, root, c.VolumeMounts); err != nil {
+			return fmt.Errorf("copy the files of its image: %w", err)
+		}
 		if err := f.mountAll(root, c.VolumeMounts, env); err != nil {
 			return err
 		}
@@ -91,6 +95,34 @@ func (f *Folder) Prepare(ctx context.Context, pod *corev1.Pod, c *corev1.Contain
 // Expand replaces each $(NAME) that env defines, by Kubernetes' rules.
 func Expand(text string, env map[string]string) string {
 	return expansion.Expand(text, expansion.MappingFuncFor(env))
+}
+
+// copyImage gives a container a fresh copy of the folders that are kept of its image, less what its volumes hide.
+func copyImage(files, root string, mounts []corev1.VolumeMount) error {
+	if files == "" {
+		return nil
+	}
+	entries, err := os.ReadDir(files)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		folder := filepath.Join(root, entry.Name())
+		if err := os.RemoveAll(folder); err != nil {
+			return err
+		}
+		if err := os.CopyFS(folder, os.DirFS(filepath.Join(files, entry.Name()))); err != nil {
+			return err
+		}
+		for _, m := range mounts {
+			if at := filepath.Join(root, filepath.Join("/", m.MountPath)); strings.HasPrefix(at+"/", folder+"/") {
+				if err := os.RemoveAll(at); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
 }
 
 // mountAll links each mount path beneath root to its volume, outer ones first.

@@ -24,7 +24,9 @@ type Folder struct {
 
 	// rules gives the version or the range of each channel, as its author wrote it.
 	rules map[string]string
-	trees map[key]*tree
+	// channelsFile is nil if there is none.
+	channelsFile []byte
+	trees        map[key]*tree
 }
 
 // Scan reads a folder of releases into memory. It does not look at its [IndexFile]. Errors name files by their paths in fsys.
@@ -83,6 +85,7 @@ func (f *Folder) readChannels(fsys fs.FS) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
+	f.channelsFile = text
 	var written map[string]string
 	if err := decode(ChannelsFile, text, &written, true); err != nil {
 		return fmt.Errorf("%w; each line of the file is CHANNEL: VERSION or CHANNEL: RANGE", err)
@@ -113,6 +116,20 @@ func checkChannels(channels map[string]string) error {
 		}
 	}
 	return nil
+}
+
+// Files returns the folder with a true index, with copies in place of links, and with nothing that [Scan] has left out.
+func (f *Folder) Files() fs.FS {
+	all := tree{files: map[string][]byte{IndexFile: f.Index()}}
+	if f.channelsFile != nil {
+		all.files[ChannelsFile] = f.channelsFile
+	}
+	for _, version := range f.versions() {
+		for name, data := range f.trees[keyOf(version)].files {
+			all.files[version+"/"+name] = data
+		}
+	}
+	return all.fs()
 }
 
 func (f *Folder) versions() []string {

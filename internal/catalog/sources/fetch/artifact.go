@@ -8,6 +8,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	registryv1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+
+	"github.com/operon-dev/operon/internal/image"
 )
 
 // Tags returns those of an image's repository, if there are no more than limit.
@@ -38,11 +40,7 @@ func (a *Access) Tags(ctx context.Context, image Image, limit int) (tags []strin
 // Manifest returns that of an image or of any other artifact. If the name has a digest, it is checked.
 func (a *Access) Manifest(ctx context.Context, image Image) (manifest *registryv1.Manifest, err error) {
 	err = a.ask(ctx, image, func(repository name.Repository, options []remote.Option) error {
-		var wanted name.Reference = repository.Tag(image.Tag())
-		if image.Digest() != "" {
-			wanted = repository.Digest(image.Digest())
-		}
-		found, err := remote.Get(wanted, options...)
+		found, err := remote.Get(image.in(repository), options...)
 		if err != nil {
 			return err
 		}
@@ -52,6 +50,26 @@ func (a *Access) Manifest(ctx context.Context, image Image) (manifest *registryv
 		return nil
 	})
 	return manifest, err
+}
+
+// WithImage calls use with an image, or with its part for a platform if it is an index. Layers are downloaded as they are read.
+func (a *Access) WithImage(ctx context.Context, named Image, platform image.Platform, use func(registryv1.Image) error) error {
+	wanted := remote.WithPlatform(registryv1.Platform{OS: "linux", Architecture: platform.Architecture, Variant: platform.Variant})
+	return a.ask(ctx, named, func(repository name.Repository, options []remote.Option) error {
+		found, err := remote.Image(named.in(repository), append(options, wanted)...)
+		if err != nil {
+			return err
+		}
+		return use(found)
+	})
+}
+
+// in returns the image's digest, or else its tag, in a repository that may be a mirror.
+func (i Image) in(repository name.Repository) name.Reference {
+	if i.Digest() != "" {
+		return repository.Digest(i.Digest())
+	}
+	return repository.Tag(i.Tag())
 }
 
 // Blob returns a layer from an image's repository as it is stored, checked against its digest, if it has no more than limit bytes.
