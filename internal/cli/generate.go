@@ -14,7 +14,7 @@ import (
 func generateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "generate",
-		Short: "Write a project's deep copies, CRDs, RBAC and Deployment from its Go source",
+		Short: "Write a project's CRDs, RBAC and Deployment from its Go source, or from its charts or manifests",
 		Args:  cobra.NoArgs,
 	}
 	check := cmd.Flags().Bool("check", false, "write nothing, and fail if any generated file is stale")
@@ -24,7 +24,7 @@ func generateCommand() *cobra.Command {
 		} else {
 			_, err = generatedProject(cmd)
 		}
-		if err == nil {
+		if p, _ := project.Find("."); err == nil && p != nil && !p.NoCode() {
 			leaveBinaryForTests(cmd)
 		}
 		return err

@@ -119,11 +119,14 @@ func (s *session) follow(ctx context.Context) error {
 		return err
 	}
 	defer source.Close()
+	if err := source.addReleases(s.Project); err != nil { // before the first build, during which they may be saved
+		return err
+	}
 	for {
 		if err := s.reload(ctx); err != nil {
 			return err
 		}
-		if err := source.addInputs(ctx, s.Project.Path(s.Project.Main)); err != nil {
+		if err := source.follow(ctx, s.Project); err != nil {
 			return err
 		}
 		if err := s.awaitSave(ctx, source); err != nil {

@@ -20,7 +20,7 @@ import (
 	"github.com/operon-dev/operon/internal/tether"
 )
 
-// A build is the project at one moment. Its program is at [session.output] until it is started.
+// A build is the project at one moment. Its program, or its copy of the releases, is at [session.output] until it is started.
 type build struct {
 	project *project.Project
 	digest  [sha256.Size]byte
@@ -32,7 +32,6 @@ func (b *build) equal(other *build) bool {
 
 func (s *session) output() string { return filepath.Join(s.scratch, "next") }
 
-// build uses the go command's default flags, so that it shares compiled packages with "go test".
 func (s *session) build(ctx context.Context) (*build, error) {
 	p, err := s.Generate()
 	if err != nil {
@@ -42,6 +41,14 @@ func (s *session) build(ctx context.Context) (*build, error) {
 		return nil, fmt.Errorf("the project is now named %s; stop this run and start another", p.Name)
 	}
 	s.Project = p
+	if p.NoCode() {
+		return s.snapshot(p)
+	}
+	return s.compile(ctx, p)
+}
+
+// compile uses the go command's default flags, so that it shares compiled packages with "go test".
+func (s *session) compile(ctx context.Context, p *project.Project) (*build, error) {
 	// -buildmode=exe refuses a package that is not main. The tether, and not the context, stops the compilers too.
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), "go", "build", "-buildmode=exe", "-buildvcs=false", "-o", s.output(), p.Main)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = p.Dir, s.Stderr, s.Stderr
@@ -64,20 +71,32 @@ func (s *session) build(ctx context.Context) (*build, error) {
 	return &build{p, [sha256.Size]byte(digest.Sum(nil))}, err
 }
 
-// start runs a build as the local node would run its Pod.
-func (s *session) start(b *build) error {
+// place moves a build to where it runs, and returns its program.
+func (s *session) place(b *build) (program string, err error) {
 	// The program has the name that it has in its image, which is also its default field manager.
-	program := filepath.Join(s.scratch, "bin", b.project.Name)
+	program = filepath.Join(s.scratch, "bin", b.project.Name)
 	for _, dir := range []string{filepath.Dir(program), s.home()} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return err
+			return "", err
 		}
 	}
-	if err := os.Rename(s.output(), program); err != nil {
+	if b.project.NoCode() {
+		return s.placeSnapshot()
+	}
+	return program, os.Rename(s.output(), program)
+}
+
+// start runs a build as the local node would run its Pod.
+func (s *session) start(b *build) error {
+	program, err := s.place(b)
+	if err != nil {
 		return err
 	}
 	container := b.project.Deployment.Spec.Template.Spec.Containers[0]
 	args := slices.Concat(container.Command[min(1, len(container.Command)):], slices.DeleteFunc(slices.Clone(container.Args), asksForElection), s.Args)
+	if b.project.NoCode() && len(container.Command) == 0 {
+		args = append([]string{"serve", "declarative"}, args...) // as the image's entrypoint has it
+	}
 	cmd := exec.CommandContext(context.Background(), program, args...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = b.project.Dir, s.environment(container), s.Stdout, s.Stderr
 
@@ -135,7 +154,8 @@ func (s *session) environment(container corev1.Container) []string {
 			s.say("Warning: the Deployment takes $%s from the cluster. If the operator needs it here, export it.", variable.Name)
 		}
 	}
-	if len(container.EnvFrom)+len(container.VolumeMounts) > 0 {
+	// TMPDIR stands in for a volume at /tmp.
+	if len(container.EnvFrom) > 0 || slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.MountPath != "/tmp" }) {
 		s.say("Warning: the Deployment's envFrom and volumes have no effect here.")
 	}
 	for name, value := range pod {

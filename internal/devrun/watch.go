@@ -10,10 +10,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
 
+	"github.com/operon-dev/operon/internal/declarative/releases"
 	"github.com/operon-dev/operon/internal/project"
 )
 
@@ -31,6 +33,8 @@ type watcher struct {
 	saved chan struct{}
 	// inputs has the paths of files that count whatever their names.
 	inputs sync.Map
+	// releases is the folder of the project's releases, if it has one. All in it counts, but for the index.
+	releases atomic.Pointer[string]
 }
 
 func watch(root string) (*watcher, error) {
@@ -56,7 +60,7 @@ func (w *watcher) addTree(root string) (hasSource bool, err error) {
 		case !entry.IsDir():
 			hasSource = hasSource || w.isSource(path)
 			return nil
-		case filepath.Clean(path) != root && isPassedOver(entry.Name()):
+		case filepath.Clean(path) != root && w.passesOver(path):
 			return fs.SkipDir
 		}
 		return w.addFolder(path)
@@ -69,6 +73,40 @@ func (w *watcher) addFolder(dir string) error {
 		return fmt.Errorf("watch %s for saves: %w", dir, err)
 	}
 	return nil
+}
+
+// follow watches all that the project is now built from.
+func (w *watcher) follow(ctx context.Context, p *project.Project) error {
+	if err := w.addReleases(p); err != nil || p.NoCode() {
+		return err
+	}
+	return w.addInputs(ctx, p.Path(p.Main))
+}
+
+func (w *watcher) addReleases(p *project.Project) error {
+	if p.Declarative == nil {
+		return nil
+	}
+	dir := p.Path(p.Declarative.Releases)
+	w.releases.Store(&dir)
+	_, err := w.addTree(dir)
+	return err
+}
+
+// inReleases returns a path from the folder of releases, if it is in that.
+func (w *watcher) inReleases(path string) (relative string, inside bool) {
+	if dir := w.releases.Load(); dir != nil {
+		return strings.CutPrefix(path, *dir+string(filepath.Separator))
+	}
+	return "", false
+}
+
+// passesOver is true of a folder that is not watched. Only hidden ones are no part of a release.
+func (w *watcher) passesOver(path string) bool {
+	if _, inside := w.inReleases(path); inside {
+		return strings.HasPrefix(filepath.Base(path), ".")
+	}
+	return isPassedOver(filepath.Base(path))
 }
 
 // addInputs also watches what the program is built from besides the project's Go files.
@@ -110,7 +148,7 @@ func (w *watcher) listen() {
 }
 
 func (w *watcher) isSave(event fsnotify.Event) bool {
-	if event.Has(fsnotify.Create) && !isPassedOver(filepath.Base(event.Name)) {
+	if event.Has(fsnotify.Create) && !w.passesOver(event.Name) {
 		// A folder that cannot be watched is reported by addInputs, if it matters.
 		if hasSource, _ := w.addTree(event.Name); hasSource {
 			return true
@@ -122,6 +160,9 @@ func (w *watcher) isSave(event fsnotify.Event) bool {
 // isSource leaves out what a build itself writes, which would start another.
 func (w *watcher) isSource(path string) bool {
 	name := filepath.Base(path)
+	if relative, inside := w.inReleases(path); inside {
+		return relative != releases.IndexFile && !strings.HasPrefix(name, ".") && !strings.HasSuffix(name, "~")
+	}
 	if _, input := w.inputs.Load(path); input || slices.Contains([]string{"go.mod", "go.sum", project.SettingsFile, project.KubebuilderFile}, name) {
 		return true
 	}

@@ -95,12 +95,15 @@ func (g *generator) writeCRD(parser *crdgen.Parser, versions []version) error {
 	if err != nil {
 		return g.program.Errorf(first.position(), "the API server would refuse the CRD of %s: %w", kind.Kind, err)
 	}
-	comment := "It follows the Go type " + kind.Kind + " and its markers."
-	if compact, _ := json.Marshal(finished); len(compact) >= apivalidation.TotalAnnotationSizeLimitB { // A valid CRD has a JSON form.
+	return g.addCRD(finished, "It follows the Go type "+kind.Kind+" and its markers.")
+}
+
+func (g *generator) addCRD(crd *apiextensionsv1.CustomResourceDefinition, comment string) error {
+	if compact, _ := json.Marshal(crd); len(compact) >= apivalidation.TotalAnnotationSizeLimitB { // A valid CRD has a JSON form.
 		comment += "\nIt is too large for a client-side apply: use kubectl apply --server-side."
-		metav1.SetMetaDataAnnotation(&finished.ObjectMeta, "argocd.argoproj.io/sync-options", "ServerSideApply=true")
+		metav1.SetMetaDataAnnotation(&crd.ObjectMeta, "argocd.argoproj.io/sync-options", "ServerSideApply=true")
 	}
-	return g.addObjects(fmt.Sprintf("%s/%s_%s.yaml", project.CRDDir, kind.Group, crd.Spec.Names.Plural), comment, finished)
+	return g.addObjects(fmt.Sprintf("%s/%s_%s.yaml", project.CRDDir, crd.Spec.Group, crd.Spec.Names.Plural), comment, crd)
 }
 
 // finish adds what goes with the SDK's status to the CRD of a kind that it reconciles, and validates the result.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -40,7 +41,7 @@ func (g *generator) writeDeployment() error {
 func (g *generator) deployment() *appsv1.Deployment {
 	name := g.project.Name
 	selected := map[string]string{"app.kubernetes.io/name": name, project.OperatorLabel: name}
-	return &appsv1.Deployment{
+	deployment := &appsv1.Deployment{
 		TypeMeta:   typeMeta(appsv1.SchemeGroupVersion.WithKind("Deployment")),
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: selected},
 		Spec: appsv1.DeploymentSpec{
@@ -59,6 +60,27 @@ func (g *generator) deployment() *appsv1.Deployment {
 			},
 		},
 	}
+	if g.project.Declarative != nil {
+		g.addEngine(&deployment.Spec.Template.Spec)
+	}
+	return deployment
+}
+
+// addEngine gives a Pod what the declarative engine needs. Its settings are variables, so that an admin can override them.
+func (g *generator) addEngine(pod *corev1.PodSpec) {
+	c, settings := &pod.Containers[0], g.project.Declarative
+	if g.project.NoCode() {
+		c.Resources.Requests[corev1.ResourceMemory] = resource.MustParse("128Mi")
+	}
+	if len(settings.Allow) > 0 {
+		c.Env = append(c.Env, corev1.EnvVar{Name: project.AllowVariable, Value: strings.Join(settings.Allow, ",")})
+	}
+	if settings.Source != "" {
+		c.Env = append(c.Env, corev1.EnvVar{Name: project.SourceVariable, Value: settings.Source})
+	}
+	// A git source is checked out here.
+	c.VolumeMounts = []corev1.VolumeMount{{Name: "scratch", MountPath: "/tmp"}}
+	pod.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
 }
 
 func (g *generator) container() corev1.Container {

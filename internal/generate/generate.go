@@ -1,5 +1,5 @@
 // Package generate derives a project's deep copies, CRDs, RBAC, webhook configurations and Deployment from its Go
-// source and its settings. It never builds or runs the operator.
+// source, its releases and its settings. It never builds or runs the operator.
 //
 // All output is made in memory and then compared with the disk, so a failure writes nothing, and checking and
 // updating cannot disagree.
@@ -14,6 +14,8 @@ import (
 
 	"golang.org/x/tools/go/packages"
 
+	"github.com/operon-dev/operon/internal/declarative/derive"
+	"github.com/operon-dev/operon/internal/declarative/render"
 	"github.com/operon-dev/operon/internal/generate/source"
 	"github.com/operon-dev/operon/internal/project"
 	"github.com/operon-dev/operon/internal/sdklink"
@@ -25,7 +27,7 @@ const sdkPackage = sdklink.Module + "/operator"
 // A Report is what a run did or would do.
 type Report struct {
 	Changes []Change
-	// Warnings are sentences for the author, each with its file and line. A run that fails has them too.
+	// Warnings are sentences for the author, each naming its file. A run that fails has them too.
 	Warnings []string
 }
 
@@ -57,35 +59,52 @@ func plan(ctx context.Context, dir string) (*project.Project, Report, error) {
 	if err != nil {
 		return nil, Report{}, err
 	}
-	if err := sdklink.Restore(p.Dir); err != nil {
-		return nil, Report{}, err
-	}
-	goFiles, err := generatedGoFiles(p)
+	g := &generator{project: p, files: map[string][]byte{}}
+	steps, err := g.steps(ctx)
 	if err != nil {
 		return nil, Report{}, err
 	}
-	program, err := source.Load(ctx, p.Dir, goFiles, mayAddControllers)
-	if err != nil {
-		return nil, Report{}, err
-	}
-	g := &generator{project: p, program: program, files: map[string][]byte{}}
-	// Each step uses what those before it found.
-	for _, step := range []func() error{
-		g.readMarkers, g.warnOfUnknownMarkers, g.findKinds, g.compile, g.findOperator,
-		g.writeCRDs, g.writeGo, g.writeRBAC, g.writeServing, g.writeDeployment,
-	} {
+	for _, step := range steps {
 		if err := cmp.Or(step(), ctx.Err()); err != nil {
 			return nil, Report{Warnings: g.warnings}, err
 		}
 	}
-	changes, err := compare(p, g.files, goFiles)
+	changes, err := compare(p, g.files, g.goFiles)
 	return p, Report{changes, g.warnings}, err
+}
+
+// steps loads the project's Go source, if it has any. Each step uses what those before it found.
+func (g *generator) steps(ctx context.Context) (steps []func() error, err error) {
+	p := g.project
+	readReleases := func() error { return g.readReleases(ctx) }
+	if p.NoCode() {
+		g.operator.name = p.Name
+		return []func() error{readReleases, g.warnOfAllowances, g.writeNoCodeCRD, g.writeRBAC, g.writeDeployment}, nil
+	}
+	if err := sdklink.Restore(p.Dir); err != nil {
+		return nil, err
+	}
+	if g.goFiles, err = generatedGoFiles(p); err != nil {
+		return nil, err
+	}
+	if g.program, err = source.Load(ctx, p.Dir, g.goFiles, mayAddControllers); err != nil {
+		return nil, err
+	}
+	return []func() error{
+		g.readMarkers, g.warnOfUnknownMarkers, g.findKinds, g.compile, g.findOperator, readReleases,
+		g.writeCRDs, g.writeGo, g.writeRBAC, g.writeServing, g.writeDeployment,
+	}, nil
 }
 
 // A generator is one run over one project.
 type generator struct {
 	project *project.Project
+	// program is nil in a no-code project. goFiles are the generated ones that were there at the start.
 	program *source.Program
+	goFiles []string
+	// releases are in the order of their versions, and rights are what they need.
+	releases []*render.Release
+	rights   derive.Rights
 
 	types *typeIndex
 	// entries are where the operator's code starts: its main package or, if the project has none, all its packages.

@@ -45,6 +45,7 @@ func (g *generator) writeRBAC() error {
 	if err != nil {
 		return err
 	}
+	rules = append(rules, g.declarativeRules()...)
 	g.writeKubebuilderRole(rules, marked)
 	for _, m := range marked {
 		rules = append(rules, m.Rule)
@@ -83,6 +84,9 @@ func (o operatorFacts) leaseRules() []declared.Rule {
 
 // markedRules returns a rule for each group and resource of each marker, so that each can have its own scope.
 func (g *generator) markedRules() (rules []markedRule, err error) {
+	if g.program == nil {
+		return nil, nil
+	}
 	err = eachMarker(g, rbac.RuleDefinition, func(marker rbac.Rule, file string) error {
 		add := func(scope declared.Scope, rule rbacv1.PolicyRule) {
 			rule.Verbs = marker.Verbs
@@ -189,7 +193,7 @@ func (g *generator) addRoles(file string, roles []role) {
 		}
 		documents = append(documents, out.Bytes())
 	}
-	g.addYAML(file, "It follows the controllers' fields and methods, and any +kubebuilder:rbac markers.", documents...)
+	g.addYAML(file, g.rbacComment(), documents...)
 }
 
 // list returns the line of a field, or none if it is empty.

@@ -22,6 +22,8 @@ const (
 	Bundle Format = "bundle"
 	Helm   Format = "helm"
 	YAML   Format = "yaml"
+	// Releases is no installation of the operator, but a source for one that runs. [PublishReleases] makes it, and [New] does not.
+	Releases Format = "releases"
 )
 
 var formats = map[Format]func(*source) (*Package, error){Bundle: (*source).bundle, Helm: (*source).chart, YAML: (*source).plain}
@@ -33,8 +35,8 @@ func (*Format) Type() string { return "format" }
 
 // Set accepts the name of a format.
 func (f *Format) Set(name string) error {
-	if formats[Format(name)] == nil {
-		return errors.New("use bundle, helm or yaml")
+	if formats[Format(name)] == nil && Format(name) != Releases {
+		return errors.New("use bundle, helm, yaml or releases")
 	}
 	*f = Format(name)
 	return nil

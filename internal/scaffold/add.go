@@ -26,6 +26,9 @@ func Add(ctx context.Context, dir string, api API) (Result, error) {
 	if p.Kubebuilder {
 		return Result{}, errors.New("this is a kubebuilder project, so add the kind with 'kubebuilder create api', and then run 'operon generate'")
 	}
+	if p.NoCode() {
+		return Result{}, fmt.Errorf("a no-code operator has one kind, which declarative.api in %s names; start another project for another kind", project.SettingsFile)
+	}
 	if p.Main != "." {
 		return Result{}, fmt.Errorf("a kind can be added only if the main package is the project's own folder, and here it is %s; write the type by hand, and run 'operon generate'", p.Main)
 	}
@@ -73,7 +76,7 @@ func (a *addition) plan() (files map[string][]byte, result Result, err error) {
 		files, advice, err = a.furtherVersion(v, earlier)
 		v.Remaining = append(v.Remaining, advice)
 	default:
-		files, err = v.render(v.kindTemplates())
+		files, err = fill(v, v.kindTemplates())
 	}
 	if err != nil {
 		return nil, Result{}, err

@@ -1,4 +1,4 @@
-// Package scaffold starts a project, and adds kinds and versions to one. Either happens whole, with the generated
+// Package scaffold starts a project, and adds kinds, versions and releases to one. Each happens whole, with the generated
 // files fresh, or not at all.
 package scaffold
 
@@ -87,7 +87,8 @@ func (v values) kindTemplates() map[string]string {
 	return map[string]string{v.Types: "types.go", v.Controller: "controller.go", test: "controller_test.go", v.Sample: "sample.yaml"}
 }
 
-func (v values) render(wanted map[string]string) (map[string][]byte, error) {
+// fill returns the wanted files, each given by the name of its template.
+func fill(data any, wanted map[string]string) (map[string][]byte, error) {
 	all, err := template.ParseFS(templates, "*.tmpl")
 	if err != nil {
 		return nil, err
@@ -95,7 +96,7 @@ func (v values) render(wanted map[string]string) (map[string][]byte, error) {
 	files := map[string][]byte{}
 	for name, source := range wanted {
 		var out bytes.Buffer
-		if err := all.ExecuteTemplate(&out, source+".tmpl", v); err != nil {
+		if err := all.ExecuteTemplate(&out, source+".tmpl", data); err != nil {
 			return nil, err
 		}
 		if files[name] = out.Bytes(); path.Ext(name) == ".go" {
@@ -112,10 +113,7 @@ func New(ctx context.Context, parent string, o Options) (Result, error) {
 	if err := o.Check(); err != nil {
 		return Result{}, err
 	}
-	dir := filepath.Join(parent, o.Name)
-	if _, err := os.Lstat(dir); err == nil {
-		return Result{}, fmt.Errorf("%s exists already; choose another name, or add a kind to that project with 'operon init --api GROUP/VERSION/KIND' inside it", dir)
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	if err := checkFree(parent, o.Name, "add a kind to that project with 'operon init --api GROUP/VERSION/KIND' inside it"); err != nil {
 		return Result{}, err
 	}
 	o.Module, o.API = cmp.Or(o.Module, "example.com/"+o.Name), cmp.Or(o.API, defaultAPI(o.Name))
@@ -124,27 +122,44 @@ func New(ctx context.Context, parent string, o Options) (Result, error) {
 	for _, name := range []string{"main.go", "README.md", project.SettingsFile, ".gitignore"} {
 		wanted[name] = strings.TrimPrefix(name, ".")
 	}
-	files, err := v.render(wanted)
+	files, err := fill(v, wanted)
 	if err != nil {
 		return Result{}, err
 	}
 	if files["go.mod"], files["go.sum"], err = sdklink.ModuleFiles(o.Module); err != nil {
 		return Result{}, err
 	}
+	return v.Result, stage(parent, o.Name, func(dir string) error {
+		if err := write(dir, files); err != nil {
+			return err
+		}
+		_, _, err := generate.Update(ctx, dir)
+		return err
+	})
+}
 
+func checkFree(parent, name, advice string) error {
+	dir := filepath.Join(parent, name)
+	if _, err := os.Lstat(dir); err == nil {
+		return fmt.Errorf("%s exists already; choose another name, or %s", dir, advice)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// stage has a folder made out of sight, and moves it into parent if that succeeds.
+func stage(parent, name string, create func(dir string) error) error {
 	staging, err := os.MkdirTemp(parent, ".operon-init-")
 	if err != nil {
-		return Result{}, err
+		return err
 	}
 	defer func() { _ = os.RemoveAll(staging) }() // It is empty, or the error is the one to report.
-	staged := filepath.Join(staging, o.Name)
-	if err := write(staged, files); err != nil {
-		return Result{}, err
+	staged := filepath.Join(staging, name)
+	if err := create(staged); err != nil {
+		return err
 	}
-	if _, _, err := generate.Update(ctx, staged); err != nil {
-		return Result{}, err
-	}
-	return v.Result, os.Rename(staged, dir)
+	return os.Rename(staged, filepath.Join(parent, name))
 }
 
 func write(dir string, files map[string][]byte) error {

@@ -33,7 +33,7 @@ func (a *addition) furtherVersion(v values, earlier []string) (files map[string]
 	if err != nil {
 		return nil, "", err
 	}
-	if files, err = v.render(wanted); err == nil {
+	if files, err = fill(v, wanted); err == nil {
 		files[v.Types] = append(files[v.Types], body...)
 	}
 	return files, advice, err

@@ -1,0 +1,144 @@
+package generate
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	"github.com/operon-dev/operon/internal/declarative/derive"
+	"github.com/operon-dev/operon/internal/declarative/nocode"
+	"github.com/operon-dev/operon/internal/declarative/releases"
+	"github.com/operon-dev/operon/internal/declarative/render"
+	"github.com/operon-dev/operon/internal/declarative/revision"
+	"github.com/operon-dev/operon/internal/declared"
+	"github.com/operon-dev/operon/internal/project"
+)
+
+var scopes = map[string]declared.Scope{
+	project.ScopeCluster: declared.Cluster, project.ScopeServedNamespaces: declared.ServedNamespaces, project.ScopeOwnNamespace: declared.OwnNamespace,
+}
+
+// readReleases writes the index of a project's charts or manifests, and finds what they ask of their operator.
+func (g *generator) readReleases(ctx context.Context) error {
+	if g.project.Declarative == nil {
+		return nil
+	}
+	if source := g.project.Declarative.Source; source != "" {
+		if err := releases.CheckSource(source); err != nil {
+			return fmt.Errorf("%s: declarative.source: %w", project.SettingsFile, err)
+		}
+	}
+	dir := g.project.Declarative.Releases
+	folder, err := releases.Scan(g.project.Releases())
+	if err != nil {
+		return fmt.Errorf("%s: %w", dir, err)
+	}
+	g.files[path.Join(dir, releases.IndexFile)] = folder.Index()
+	for _, release := range folder.Releases {
+		loaded, err := render.Load(release.Files)
+		if err != nil {
+			return fmt.Errorf("%s: %w", path.Join(dir, release.Version), err)
+		}
+		g.releases = append(g.releases, loaded)
+	}
+	if g.rights, err = derive.Rules(ctx, g.releases...); err != nil {
+		return fmt.Errorf("%s: %w", dir, err)
+	}
+	return nil
+}
+
+// writeNoCodeCRD writes the kind that operon.yaml names.
+func (g *generator) writeNoCodeCRD() error {
+	values, err := derive.Schema(g.releases...)
+	if err != nil {
+		return fmt.Errorf("%s: %w", g.project.Declarative.Releases, err)
+	}
+	kind := g.project.Declarative.Kind()
+	crd := nocode.CRD(kind, Plural(kind.Kind), values)
+	if err := validate(crd); err != nil {
+		return fmt.Errorf("the API server would refuse the CRD of %s: %w", kind.Kind, err)
+	}
+	return g.addCRD(crd, "It follows declarative.api in "+project.SettingsFile+", and the values of the releases.")
+}
+
+// declarativeRules returns what the releases need, what the author adds to that, and all else of a no-code operator.
+func (g *generator) declarativeRules() (rules []declared.Rule) {
+	settings := g.project.Declarative
+	if settings == nil {
+		return nil
+	}
+	rules = []declared.Rule{revision.Rule()}
+	if kind := settings.Kind(); g.project.NoCode() {
+		rules = nocode.Rules(kind, Plural(kind.Kind))
+	}
+	// Even with no source in the project, since an admin may name one.
+	rules = append(rules, declared.Rule{
+		PolicyRule: rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"get", "list", "create", "update", "delete"}},
+		Scope:      declared.OwnNamespace,
+		Reason:     "Read the login of a source of releases, and keep the last good copy of what it offered.",
+	})
+	for _, rule := range g.rights.Rules {
+		scope := declared.ServedNamespaces
+		if rule.Scope == derive.Cluster {
+			scope = declared.Cluster
+		}
+		rules = append(rules, declared.Rule{PolicyRule: rule.PolicyRule, Scope: scope, Reason: oneLine(rule.Comment)})
+	}
+	for _, permission := range settings.Permissions {
+		reason := oneLine(permission.Reason)
+		if reason == "" {
+			reason = project.SettingsFile + " asks for it."
+		}
+		rules = append(rules, declared.Rule{PolicyRule: permission.PolicyRule, Scope: scopes[permission.Scope], Reason: reason})
+	}
+	return rules
+}
+
+// rbacComment says what decides the roles.
+func (g *generator) rbacComment() string {
+	var lines []string
+	if !g.project.NoCode() {
+		lines = append(lines, "It follows the controllers' fields and methods, and any +kubebuilder:rbac markers.")
+	}
+	if g.project.Declarative != nil {
+		lines = append(lines, "It covers what the releases can render. For more, list rules under declarative.permissions in "+project.SettingsFile+".")
+	}
+	for _, unknown := range g.rights.Unknown {
+		lines = append(lines, oneLine(unknown))
+	}
+	return strings.Join(lines, "\n")
+}
+
+// oneLine keeps the text of a chart or of an author inside the comment that it is put in.
+func oneLine(text string) string {
+	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) || r == ' ' }), " ")
+}
+
+// warnOfAllowances speaks up if no object with default values could be installed. An allowance that the author has
+// limited to some namespace counts as given.
+func (g *generator) warnOfAllowances() error {
+	given := g.project.Declarative.Allow
+	missing := slices.DeleteFunc(slices.Clone(g.rights.Allow), func(needed string) bool {
+		return slices.ContainsFunc(given, func(entry string) bool { return wordOf(entry) == wordOf(needed) || wordOf(entry) == "all" })
+	})
+	if len(missing) > 0 {
+		g.warnings = append(g.warnings, fmt.Sprintf(`with its defaults the release has objects outside its own namespace, such as cluster-scoped ones.
+This project does not allow that, so every %s will stall with NotAllowed. To allow it, put this under declarative in %s:
+
+  allow: [%s]
+
+Whoever may create a %[1]s then installs those objects. WORD=NAMESPACE limits an allowance to the objects of one namespace.`,
+			g.project.Declarative.Kind().Kind, project.SettingsFile, strings.Join(slices.Concat(given, missing), ", ")))
+	}
+	return nil
+}
+
+func wordOf(allowance string) string {
+	word, _, _ := strings.Cut(allowance, "=")
+	return word
+}
