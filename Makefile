@@ -30,7 +30,7 @@ PACKAGES := all
 CLASSES := crash
 SAMPLE := 0
 
-.PHONY: build test test-seeds test-crashes test-corpus sweep sweep-check sweep-chains test-faults e2e e2e-tools e2e-mysql e2e-etcd e2e-hosts e2e-cluster test-race compile-race bench lint generate check-generated link
+.PHONY: build test test-seeds test-crashes test-corpus sweep sweep-check sweep-chains sweep-charts test-faults e2e e2e-tools e2e-mysql e2e-etcd e2e-hosts e2e-cluster test-race compile-race bench lint generate check-generated link
 
 build: ## Write bin/operon.
 	go build -o bin/operon ./cmd/operon
@@ -64,6 +64,10 @@ sweep-check: link ## Compare each release in the corpus with the one before, and
 sweep-chains: link ## Upgrade twenty packages of the corpus, or those in PACKAGES, from their first release to their head.
 	@test -d "$$OPERON_CORPUS" || { echo "Set OPERON_CORPUS: see CONTRIBUTING.md." >&2; exit 1; }
 	$(GO_TEST) -timeout=0 -v ./test/sweep -run TestCorpusChains -packages '$(PACKAGES)'
+
+sweep-charts: link ## Make an operator of each chart in the folder that OPERON_CHARTS names, and compare it with helm.
+	@test -d "$$OPERON_CHARTS" || { echo "Set OPERON_CHARTS: see docs/no-code.md." >&2; exit 1; }
+	OPERON_CHARTS=$$(cd "$$OPERON_CHARTS" && pwd) $(GO_TEST) -timeout=0 -v ./test/charts -run TestPublicCharts
 
 e2e: e2e-mysql e2e-etcd e2e-hosts e2e-cluster ## Run the tests that need more than Go. They install what is missing.
 
