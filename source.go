@@ -17,5 +17,5 @@ import "embed"
 //go:embed [ceio][^x]*/*[^a]/*/*[^_]????.go [ceio][^x]*/*[^a]/*/*[^s]?.go [ceio][^x]*/*[^a]/*/*[^e]??.go
 //go:embed internal/catalog/*/*/*[^_]????.go internal/catalog/*/*/*[^s]?.go internal/catalog/*/*/*[^e]??.go
 //go:embed operators/*/*/*/*[^_]????.go operators/*/*/*/*[^s]?.go operators/*/*/*/*[^e]??.go
-//go:embed operators/*/bundle internal/*/*.tmpl instance/ssh/*.sh
+//go:embed operators/*/bundle operators/*/releases internal/*/*.tmpl instance/ssh/*.sh
 var Source embed.FS

@@ -15,6 +15,7 @@ import (
 
 	"github.com/operon-dev/operon/internal/localpod"
 	"github.com/operon-dev/operon/operator"
+	"github.com/operon-dev/operon/operators/coredns"
 	"github.com/operon-dev/operon/operators/etcd"
 	"github.com/operon-dev/operon/operators/mysql"
 )
@@ -48,6 +49,14 @@ func builtinCommands() []*cobra.Command {
 					host.Server = []string{self, "serve", "etcd"}
 				}
 				return serveOperator(cmd, etcd.Operator(host), args)
+			},
+		},
+		{
+			Use:                "coredns-operator [flags]",
+			Short:              "Run the operator of CoreDNS",
+			DisableFlagParsing: true,
+			RunE: func(cmd *cobra.Command, args []string) error {
+				return serveOperator(cmd, coredns.Operator(), args)
 			},
 		},
 		{

@@ -39,7 +39,7 @@ type etcdStory struct {
 func TestEtcdInPods(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	etcd36 := buildEtcd36(t)
+	etcd36 := buildProgram(t, "../etcd36")
 	s.withManager(t)
 	r := s.startRegistry(t, sourcetest.Public)
 	e := etcdStory{s, s.Namespace(t)}
@@ -99,14 +99,14 @@ func (e etcdStory) create(t *testing.T, db etcdbed.Cluster, r *registry, etcd36 
 	}
 }
 
-// buildEtcd36 builds while the test goes on, and returns a function that waits for the program.
-func buildEtcd36(t *testing.T) func() ([]byte, error) {
+// buildProgram builds a module while the test goes on, and returns a function that waits for the program.
+func buildProgram(t *testing.T, module string) func() ([]byte, error) {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "etcd")
-	build := exec.CommandContext(t.Context(), "go", "-C", "../etcd36", "build", "-ldflags=-s -w", "-o", path, ".")
+	path := filepath.Join(t.TempDir(), "program")
+	build := exec.CommandContext(t.Context(), "go", "-C", module, "build", "-ldflags=-s -w", "-o", path, ".")
 	await := sync.OnceValues(func() ([]byte, error) {
 		if output, err := build.CombinedOutput(); err != nil {
-			return nil, fmt.Errorf("build etcd 3.6: %w\n%s", err, output)
+			return nil, fmt.Errorf("build %s: %w\n%s", module, err, output)
 		}
 		return os.ReadFile(path)
 	})

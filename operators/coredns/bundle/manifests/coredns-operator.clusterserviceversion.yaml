@@ -1,0 +1,219 @@
+# Written by 'operon package --format bundle', which will replace this file.
+apiVersion: operators.coreos.com/v1alpha1
+kind: ClusterServiceVersion
+metadata:
+  annotations:
+    alm-examples: |-
+      [
+        {
+          "apiVersion": "addons.operon.dev/v1alpha1",
+          "kind": "CoreDNS",
+          "metadata": {
+            "name": "cluster-dns",
+            "namespace": "kube-system"
+          },
+          "spec": {
+            "channel": "stable",
+            "clusterDNS": true
+          }
+        }
+      ]
+    capabilities: Basic Install
+    categories: Networking
+    containerImage: localhost/operon:v0.1.0
+    description: Runs the cluster's DNS, and other DNS servers beside it.
+  name: coredns-operator.v0.1.0
+spec:
+  customresourcedefinitions:
+    owned:
+    - description: 'CoreDNS is a set of DNS servers behind one Service: the cluster''s DNS, or another beside it.'
+      displayName: CoreDNS
+      kind: CoreDNS
+      name: corednses.addons.operon.dev
+      version: v1alpha1
+  description: |
+    Runs the cluster's DNS, and other DNS servers beside it.
+
+    It installs on a cluster that has no DNS, or takes over from kubeadm's with no outage. A Corefile is parsed before it
+    is applied and migrated between versions, and one that does not start never replaces one that serves.
+  displayName: CoreDNS
+  install:
+    spec:
+      clusterPermissions:
+      - rules:
+        # Follow each Service that some CoreDNS refers to.
+        - apiGroups: [""]
+          resources: [services]
+          verbs: [get, list, watch]
+        # A marker in controller.go asks for it.
+        - apiGroups: [monitoring.coreos.com]
+          resources: [servicemonitors]
+          verbs: [get, list, watch, create, patch, delete]
+        # A marker in controller.go asks for it.
+        - apiGroups: [rbac.authorization.k8s.io]
+          resources: [clusterroles]
+          verbs: [get, list, watch, create, patch, delete]
+        # A marker in controller.go asks for it.
+        - apiGroups: [rbac.authorization.k8s.io]
+          resources: [clusterrolebindings]
+          verbs: [get, list, watch, create, patch, delete]
+        # A marker in controller.go asks for it.
+        - apiGroups: [""]
+          resources: [namespaces]
+          verbs: [list, watch]
+        # A marker in controller.go asks for it.
+        - apiGroups: [multicluster.x-k8s.io]
+          resources: [serviceimports]
+          verbs: [list, watch]
+        # A marker in service.go asks for it.
+        - apiGroups: [networking.k8s.io]
+          resources: [servicecidrs]
+          verbs: [list]
+        serviceAccountName: coredns-operator
+      deployments:
+      - label:
+          app.kubernetes.io/name: coredns-operator
+          operon.dev/operator: coredns-operator
+        name: coredns-operator
+        spec:
+          replicas: 1
+          selector:
+            matchLabels:
+              app.kubernetes.io/name: coredns-operator
+              operon.dev/operator: coredns-operator
+          strategy: {}
+          template:
+            metadata:
+              labels:
+                app.kubernetes.io/name: coredns-operator
+                operon.dev/operator: coredns-operator
+            spec:
+              containers:
+              - args:
+                - serve
+                - coredns-operator
+                env:
+                - name: POD_NAMESPACE
+                  valueFrom:
+                    fieldRef:
+                      fieldPath: metadata.namespace
+                - name: POD_UID
+                  valueFrom:
+                    fieldRef:
+                      fieldPath: metadata.uid
+                - name: WATCH_NAMESPACE
+                  valueFrom:
+                    fieldRef:
+                      fieldPath: metadata.annotations['olm.targetNamespaces']
+                image: localhost/operon:v0.1.0
+                livenessProbe:
+                  httpGet:
+                    path: /healthz
+                    port: health
+                  initialDelaySeconds: 15
+                  timeoutSeconds: 5
+                name: operator
+                ports:
+                - containerPort: 8080
+                  name: metrics
+                - containerPort: 8081
+                  name: health
+                readinessProbe:
+                  httpGet:
+                    path: /readyz
+                    port: health
+                resources:
+                  requests:
+                    cpu: 10m
+                    memory: 128Mi
+                securityContext:
+                  allowPrivilegeEscalation: false
+                  capabilities:
+                    drop:
+                    - ALL
+                  readOnlyRootFilesystem: true
+              securityContext:
+                runAsNonRoot: true
+                seccompProfile:
+                  type: RuntimeDefault
+              serviceAccountName: coredns-operator
+      permissions:
+      - rules:
+        # Watch each CoreDNS.
+        # Add and remove the finalizer of each CoreDNS.
+        - apiGroups: [addons.operon.dev]
+          resources: [corednses]
+          verbs: [get, list, watch, patch]
+        # Report the status of each CoreDNS.
+        - apiGroups: [addons.operon.dev]
+          resources: [corednses/status]
+          verbs: [update, patch]
+        # Follow each Deployment that some CoreDNS refers to.
+        # A marker in controller.go asks for it.
+        - apiGroups: [apps]
+          resources: [deployments]
+          verbs: [get, list, watch, create, patch, delete]
+        # Follow each ConfigMap that some CoreDNS refers to.
+        # A marker in controller.go asks for it.
+        - apiGroups: [""]
+          resources: [configmaps]
+          verbs: [get, list, watch, create, patch, delete]
+        # Record Events.
+        - apiGroups: [events.k8s.io]
+          resources: [events]
+          verbs: [create]
+        # A marker in controller.go asks for it.
+        - apiGroups: [""]
+          resources: [serviceaccounts]
+          verbs: [get, list, watch, create, patch, delete]
+        # A marker in controller.go asks for it.
+        - apiGroups: [""]
+          resources: [services]
+          verbs: [get, list, watch, create, patch, delete]
+        # A marker in controller.go asks for it.
+        - apiGroups: [policy]
+          resources: [poddisruptionbudgets]
+          verbs: [get, list, watch, create, patch, delete]
+        # A marker in controller.go asks for it.
+        - apiGroups: [""]
+          resources: [pods]
+          verbs: [list, watch]
+        # A marker in controller.go asks for it.
+        - apiGroups: [discovery.k8s.io]
+          resources: [endpointslices]
+          verbs: [list, watch]
+        # A marker in rollout.go asks for it.
+        - apiGroups: [apps]
+          resources: [replicasets]
+          verbs: [list]
+        # Create the leader lease. RBAC cannot limit a create to one name.
+        - apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          verbs: [create]
+        # Hold the leader lease.
+        - apiGroups: [coordination.k8s.io]
+          resourceNames: [coredns-operator]
+          resources: [leases]
+          verbs: [get, update]
+        serviceAccountName: coredns-operator
+    strategy: deployment
+  installModes:
+  - supported: true
+    type: OwnNamespace
+  - supported: true
+    type: SingleNamespace
+  - supported: true
+    type: MultiNamespace
+  - supported: true
+    type: AllNamespaces
+  keywords:
+  - dns
+  - coredns
+  - add-on
+  maturity: alpha
+  provider:
+    name: Operon
+  relatedImages:
+  - image: localhost/operon:v0.1.0
+    name: operator
+  version: 0.1.0

@@ -1,0 +1,27 @@
+format: 1
+name: coredns-operator
+version: 0.1.0
+image: localhost/operon
+main: ../../cmd/operon
+
+deployment:
+  spec:
+    template:
+      spec:
+        containers:
+          - name: operator
+            args: [serve, coredns-operator]
+            resources:
+              requests: {memory: 128Mi}
+
+bundle:
+  displayName: CoreDNS
+  description: |
+    Runs the cluster's DNS, and other DNS servers beside it.
+
+    It installs on a cluster that has no DNS, or takes over from kubeadm's with no outage. A Corefile is parsed before it
+    is applied and migrated between versions, and one that does not start never replaces one that serves.
+  keywords: [dns, coredns, add-on]
+  categories: [Networking]
+  provider: {name: Operon}
+  maturity: alpha
