@@ -25,19 +25,17 @@ import (
 
 // The tests install the operator from the built-in catalog, so it has the permissions that it ships with. Its Pods are simulated.
 var (
-	server    *testbed.Up
-	launch    sync.Once
-	launchErr error
+	shared     = testbed.Shared{Flags: []string{"--simulate-pods"}}
+	server     *testbed.Up
+	installing sync.Once
 )
 
 func TestMain(m *testing.M) {
 	testbed.Kinds.Register(v1alpha1.AddToScheme)
 	code := m.Run()
-	if server != nil {
-		if err := server.Close(); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			code = 1
-		}
+	if err := shared.Close(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		code = 1
 	}
 	os.Exit(code)
 }
@@ -45,14 +43,11 @@ func TestMain(m *testing.M) {
 func start(t *testing.T) {
 	t.Helper()
 	t.Parallel()
-	launch.Do(func() {
-		if server, launchErr = testbed.Launch("--simulate-pods"); launchErr == nil {
-			if result := server.Run(t, "install", "coredns-operator"); result.Code != 0 {
-				launchErr = errors.New(result.String())
-			}
-		}
+	up := shared.Get(t)
+	installing.Do(func() {
+		server = up
+		server.MustRun(t, "install", "coredns-operator")
 	})
-	check(t, launchErr)
 }
 
 func check(t *testing.T, err error) {

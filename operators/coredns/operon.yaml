@@ -13,6 +13,10 @@ deployment:
             args: [serve, coredns-operator]
             resources:
               requests: {memory: 128Mi}
+        # A new cluster may have no other nodes yet.
+        tolerations:
+          - {key: CriticalAddonsOnly, operator: Exists}
+          - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
 
 bundle:
   displayName: CoreDNS
@@ -24,4 +28,5 @@ bundle:
   keywords: [dns, coredns, add-on]
   categories: [Networking]
   provider: {name: Operon}
+  installModes: [AllNamespaces]
   maturity: alpha

@@ -70,3 +70,8 @@ spec:
         seccompProfile:
           type: RuntimeDefault
       serviceAccountName: coredns-operator
+      tolerations:
+      - key: CriticalAddonsOnly
+        operator: Exists
+      - effect: NoSchedule
+        key: node-role.kubernetes.io/control-plane

@@ -137,6 +137,11 @@ spec:
                 seccompProfile:
                   type: RuntimeDefault
               serviceAccountName: coredns-operator
+              tolerations:
+              - key: CriticalAddonsOnly
+                operator: Exists
+              - effect: NoSchedule
+                key: node-role.kubernetes.io/control-plane
       permissions:
       - rules:
         # Watch each CoreDNS.
@@ -198,11 +203,11 @@ spec:
         serviceAccountName: coredns-operator
     strategy: deployment
   installModes:
-  - supported: true
+  - supported: false
     type: OwnNamespace
-  - supported: true
+  - supported: false
     type: SingleNamespace
-  - supported: true
+  - supported: false
     type: MultiNamespace
   - supported: true
     type: AllNamespaces
