@@ -112,12 +112,12 @@ func (m Move) Refusal(hops []Hop) error {
 	return nil
 }
 
-// An Edit is a change to a Subscription, for whoever keeps its manifest.
+// An Edit is a change to a Subscription or an instance, for whoever keeps its manifest.
 type Edit struct {
 	Object Ref `json:"object"`
 	// Diff has the lines of YAML that change, under their keys, each marked as in a unified diff.
 	Diff string `json:"diff"`
-	// ManagedBy is the tool that applies the Subscription from a manifest, if one does.
+	// ManagedBy is the tool that applies the object from a manifest, if one does.
 	ManagedBy *olm.Owner `json:"managedBy,omitempty"`
 }
 
@@ -204,9 +204,14 @@ func (m *Move) noteEdit(before *v1alpha1.Subscription) {
 	change.before = before
 	m.Changes = append(m.Changes, change)
 	m.Edit = &Edit{Object: change.Object, Diff: editDiff(was, now), ManagedBy: applierOf(before)}
-	if m.Edit.ManagedBy != nil {
-		m.Warnings = append(m.Warnings, fmt.Sprintf("%s belongs to %s, which may undo this change unless its manifest has it too", change.Object, m.Edit.ManagedBy))
+	m.Warnings = append(m.Warnings, m.Edit.warnings()...)
+}
+
+func (e *Edit) warnings() []string {
+	if e.ManagedBy == nil {
+		return nil
 	}
+	return []string{fmt.Sprintf("%s belongs to %s, which may undo this change unless its manifest has it too", e.Object, e.ManagedBy)}
 }
 
 // steering returns the fields by which the commands move an operator, under the lines of YAML that lead to them.
@@ -249,13 +254,18 @@ func editDiff(was, now map[string]map[string]string) string {
 func applierOf(sub *v1alpha1.Subscription) *olm.Owner {
 	bare := sub.DeepCopy()
 	delete(bare.Labels, olm.PackageLabel(sub.Spec.Package, sub.Namespace)) // the manager puts it on every one
-	owner := olm.OwnerOf(bare)
+	return applierOfObject(bare)
+}
+
+func applierOfObject(object metav1.Object) *olm.Owner {
+	owner := olm.OwnerOf(object)
 	if slices.Contains([]olm.OwnerType{olm.OwnerArgoCD, olm.OwnerFlux, olm.OwnerHelm}, owner.Type) {
 		return &owner
 	}
 	// Argo CD may also track by a label that many charts set, so that alone is no sign of it.
-	if slices.ContainsFunc(sub.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return strings.HasPrefix(entry.Manager, "argocd-") }) {
-		return &olm.Owner{Type: olm.OwnerArgoCD, Name: cmp.Or(sub.Labels["argocd.argoproj.io/instance"], sub.Labels["app.kubernetes.io/instance"], "that applied it")}
+	if slices.ContainsFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return strings.HasPrefix(entry.Manager, "argocd-") }) {
+		labels := object.GetLabels()
+		return &olm.Owner{Type: olm.OwnerArgoCD, Name: cmp.Or(labels["argocd.argoproj.io/instance"], labels["app.kubernetes.io/instance"], "that applied it")}
 	}
 	return nil
 }

@@ -13,7 +13,7 @@ import (
 
 // cacheFormat must grow with any change to findings or to what is found in a file. It is part of a cache's name,
 // so a program never sees the cache of one that reads differently.
-const cacheFormat = 4
+const cacheFormat = 5
 
 // A cache keeps the findings of one folder in one file: their gob encoding after its checksum.
 // It only saves time, so every failure counts as an empty cache. The zero cache keeps nothing.

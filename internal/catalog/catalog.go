@@ -1,5 +1,5 @@
 // Package catalog indexes the operators that a source offers: folders of bundles, file-based catalogs, their templates,
-// package manifests, or a mix. It also checks them by opm's rules, and writes them out as one file-based catalog.
+// package manifests, charts, kustomizations, or a mix. It also checks them by opm's rules, and writes them out as one file-based catalog.
 //
 // A [Catalog] holds a summary of each release and the upgrade graph, and reads a whole bundle only on request.
 // What is wrong with one file becomes a [Problem] and hides nothing else.
@@ -111,6 +111,7 @@ const (
 	inDocument               // a file with its olm.bundle
 	inTemplate               // a template that names its image
 	inCSVFile                // its ClusterServiceVersion, under a package manifest
+	inRendered               // a chart or a kustomization
 )
 
 // A Problem is something wrong in a source.
@@ -128,7 +129,7 @@ func Open(ctx context.Context, fsys fs.FS, options ...Option) (*Catalog, error) 
 	return source{fsys: fsys}.with(options).open(ctx)
 }
 
-// OpenFolder is [Open] for a folder on disk, or for one YAML or JSON file. Unless cacheDir is empty it keeps the index
+// OpenFolder is [Open] for a folder on disk, or for one YAML or JSON file or chart's archive. Unless cacheDir is empty it keeps the index
 // there, and reads again only the files that have changed. The cache may be deleted at any time.
 func OpenFolder(ctx context.Context, dir, cacheDir string, options ...Option) (*Catalog, error) {
 	dir, err := filepath.Abs(dir)
@@ -200,6 +201,8 @@ func (c *Catalog) read(ctx context.Context, release *Release) (b *bundle.Bundle,
 		b, err = c.readEmbedded(ctx, release)
 	case release.layout == inCSVFile:
 		b, err = readLoose(c.fsys, release)
+	case release.layout == inRendered:
+		b, err = c.render(ctx, release.Path)
 	default:
 		b, err = bundle.Read(c.fsys, release.Path)
 	}

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -88,6 +89,8 @@ func (c *Catalog) Describe(release *Release) (*v1alpha1.ClusterServiceVersion, e
 		return c.describeDeclared(release)
 	case inCSVFile:
 		b, err = skimLoose(c.fsys, release)
+	case inRendered:
+		b, err = c.render(context.Background(), release.Path)
 	case inFolder:
 		b, err = bundle.Skim(c.fsys, release.Path)
 	}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/operon-dev/operon/internal/bundle"
+	"github.com/operon-dev/operon/internal/bundle/convert"
 	"github.com/operon-dev/operon/internal/manifest"
 )
 
@@ -69,7 +70,7 @@ func (src source) open(ctx context.Context) (*Catalog, error) {
 	if err != nil {
 		return nil, manifest.FileError(cmp.Or(src.name, "the catalog"), err)
 	}
-	byPath, err := readUnits(ctx, src.fsys, found.units, src.cache)
+	byPath, err := src.readUnits(ctx, found.units)
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +88,7 @@ func (src source) open(ctx context.Context) (*Catalog, error) {
 		if f.GraphMode != "" {
 			modes[path.Dir(u.path)] = f.GraphMode
 		}
-		if !u.bundle {
+		if !u.bundle && !u.rendered {
 			declares := len(f.Packages)+len(f.Channels)+len(f.Releases)+len(f.Deprecations) > 0
 			c.files = append(c.files, file{path: u.path, read: true, declares: declares, foreign: f.Foreign})
 		}
@@ -100,8 +101,14 @@ func (src source) open(ctx context.Context) (*Catalog, error) {
 		return nil, err
 	}
 	c.assemble(&all, folders, modes)
+	isCatalog := len(c.packages) > 0 || slices.ContainsFunc(c.files, func(f file) bool { return f.declares })
+	if !isCatalog && !src.isKustomization && !convert.IsRelease(src.fsys, ".") && convert.IsKustomization(src.fsys, ".") {
+		// Only now is it clear that the kustomization is not just the one that deploys a catalog.
+		src.isKustomization, src.cache = true, cache{}
+		return src.open(ctx)
+	}
 	if len(c.packages) == 0 && len(c.problems) == 0 {
-		c.report("", errors.New("found no bundle (a folder with manifests/ and metadata/), file-based catalog, template or package manifest"))
+		c.report("", errors.New("found no bundle (a folder with manifests/ and metadata/), file-based catalog, template, package manifest, chart or kustomization"))
 	}
 	return c, nil
 }
@@ -113,7 +120,9 @@ func (f *findings) mark(root string, u unit) {
 		stamp = root + " " + u.stamp
 	}
 	if f.Bundle != nil {
-		f.Bundle.Release.Stamp = stamp
+		if f.Bundle.Release.Stamp = stamp; u.rendered {
+			f.Bundle.Release.layout = inRendered
+		}
 	}
 	for _, release := range f.Releases {
 		release.Stamp, release.layout = stamp, inDocument
@@ -151,8 +160,8 @@ func sortProblems(problems []Problem) []Problem {
 }
 
 // readUnits returns the findings of each unit, by path.
-func readUnits(ctx context.Context, fsys fs.FS, units []unit, store cache) (map[string]*findings, error) {
-	cached := store.load()
+func (src source) readUnits(ctx context.Context, units []unit) (map[string]*findings, error) {
+	cached := src.cache.load()
 	all := make(map[string]*findings, len(units))
 	stale := len(cached) != len(units)
 	var readers errgroup.Group
@@ -165,8 +174,12 @@ func readUnits(ctx context.Context, fsys fs.FS, units []unit, store cache) (map[
 		f := &findings{Stamp: u.stamp}
 		all[u.path], stale = f, true
 		readers.Go(func() error {
-			if ctx.Err() == nil {
-				f.read(fsys, u)
+			switch {
+			case ctx.Err() != nil:
+			case u.rendered:
+				f.readRendered(ctx, src, u.path)
+			default:
+				f.read(src.fsys, u)
 			}
 			return ctx.Err()
 		})
@@ -175,7 +188,7 @@ func readUnits(ctx context.Context, fsys fs.FS, units []unit, store cache) (map[
 		return nil, err
 	}
 	if stale {
-		store.save(all)
+		src.cache.save(all)
 	}
 	return all, nil
 }
@@ -205,6 +218,10 @@ func (f *findings) readBundle(fsys fs.FS, dir string) {
 		f.report(cmp.Or(b.Package, packageGuess(dir)), err)
 		return
 	}
+	f.addBundle(b, dir)
+}
+
+func (f *findings) addBundle(b *bundle.Bundle, dir string) {
 	for _, warning := range b.Warnings {
 		f.Problems = append(f.Problems, Problem{Package: b.Package, Message: warning, Warning: true})
 	}
@@ -245,6 +262,7 @@ func (c *Catalog) assemble(all *findings, folders map[string][]*folderBundle, mo
 	for _, release := range all.Releases {
 		of(release.Package).releases = append(of(release.Package).releases, release)
 	}
+	c.preferWritten(folders, declared)
 	for name, bundles := range folders {
 		c.addFolderPackage(name, bundles, modes)
 	}

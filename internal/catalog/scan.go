@@ -16,6 +16,7 @@ import (
 	gitignore "github.com/monochromegane/go-gitignore"
 
 	"github.com/operon-dev/operon/internal/bundle"
+	"github.com/operon-dev/operon/internal/bundle/convert"
 	"github.com/operon-dev/operon/internal/manifest"
 )
 
@@ -25,18 +26,19 @@ const (
 	maxEntries     = 1_000_000
 )
 
-// A unit is what is read, and cached, as one: a bundle's folder or a single file.
+// A unit is what is read, and cached, as one: a bundle's folder, a chart, a kustomization or a single file.
 type unit struct {
 	path   string
 	bundle bool
+	// rendered is set for a chart or a kustomization.
+	rendered bool
 	// stamp changes when any of its files does.
 	stamp string
 }
 
 // A scanner finds the units of a source without reading them.
 type scanner struct {
-	fsys  fs.FS
-	skip  string
+	source
 	units []unit
 	// unread holds the files whose names say that they are neither YAML nor JSON.
 	unread   []string
@@ -51,7 +53,7 @@ type trail struct {
 }
 
 func (src source) scan(ctx context.Context) (*scanner, error) {
-	s := &scanner{fsys: src.fsys, skip: src.skip}
+	s := &scanner{source: src}
 	root, err := fs.Stat(s.fsys, ".")
 	if err != nil {
 		return nil, err
@@ -86,6 +88,11 @@ func (s *scanner) folder(ctx context.Context, dir string, above trail) error {
 	if s.addBundle(dir, entries) {
 		return nil
 	}
+	// The top of a source that is one file is not its own.
+	if _, isFile := s.fsys.(oneFileFS); !isFile && (s.isKustomization || convert.IsRelease(s.fsys, dir)) {
+		s.addRendered(dir)
+		return nil
+	}
 	if has(entries, ignoreFile) {
 		above.ignores = append(slices.Clip(above.ignores), s.readIgnores(dir))
 	}
@@ -106,6 +113,9 @@ func (s *scanner) entry(ctx context.Context, name string, above trail) error {
 	case name == s.skip, slices.ContainsFunc(above.ignores, func(m gitignore.IgnoreMatcher) bool { return m.Match(name, isDir) }):
 	case err != nil:
 		s.report(name, err)
+	case !isDir && path.Base(name) == convert.SettingsFile:
+	case !isDir && convert.IsArchive(name):
+		s.addRendered(name)
 	case !isDir && manifest.HasExtension(name):
 		s.units = append(s.units, unit{path: name, stamp: fileStamp(info)})
 	case !isDir:

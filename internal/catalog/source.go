@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/operon-dev/operon/internal/bundle"
+	"github.com/operon-dev/operon/internal/bundle/convert"
 	"github.com/operon-dev/operon/internal/manifest"
 )
 
@@ -19,6 +20,9 @@ type source struct {
 	name  string // stands for root in messages
 	skip  string // a folder of fsys that is no part of the catalog
 	cache cache
+	// isKustomization says that the whole source is one.
+	isKustomization           bool
+	surroundings, noRendering bool
 
 	puller  Puller
 	loader  func(context.Context, *Release) (*bundle.Bundle, error)
@@ -85,10 +89,10 @@ func folderFS(name string) (fs.FS, error) {
 		return nil, manifest.FileError(name, err)
 	case info.IsDir():
 		return os.DirFS(name), nil
-	case manifest.HasExtension(name):
+	case manifest.HasExtension(name), convert.IsArchive(name):
 		return oneFileFS{os.DirFS(filepath.Dir(name)), filepath.Base(name)}, nil
 	}
-	return nil, manifest.FileError(name, errors.New("not a folder, nor a YAML or JSON file; name the folder that holds the bundles or the catalog's files"))
+	return nil, manifest.FileError(name, errors.New("not a folder, nor a YAML or JSON file, nor a chart's .tgz; name the folder that holds the bundles or the catalog's files"))
 }
 
 // A oneFileFS is a folder that lists only one of its files.

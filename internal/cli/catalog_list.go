@@ -14,7 +14,7 @@ import (
 	"github.com/operon-dev/operon/internal/catalog/sources"
 )
 
-const sourceHelp = "SRC is a folder of bundles, package manifests or a file-based catalog; a template's file; a git URL; or an image."
+const sourceHelp = "SRC is a folder of bundles, Helm charts, kustomizations, package manifests or a file-based catalog;\na template's file or a chart's .tgz; a git URL; or an image."
 
 // openCatalog indexes the SRC of a command line.
 func openCatalog(cmd *cobra.Command, src string) (*catalog.Catalog, error) {

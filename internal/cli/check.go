@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/operon-dev/operon/internal/bundle/convert"
 	"github.com/operon-dev/operon/internal/catalog/sources"
 	"github.com/operon-dev/operon/internal/preflight"
 	"github.com/operon-dev/operon/internal/preflight/offline"
@@ -54,7 +55,8 @@ func checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check OLD NEW",
 		Short: "Show what an upgrade from one bundle to another could break",
-		Long: `Compare the CRDs and permissions of two bundles, each a folder or an image. No cluster is needed.
+		Long: `Compare the CRDs and permissions of two bundles, each a folder or an image, or a Helm chart or a kustomize folder.
+No cluster is needed.
 
 A refusal is a change that no cluster would take. A warning is one that could hurt: a cluster refuses it if one of its
 objects would be rejected or lose data. A note hurts nothing.
@@ -126,7 +128,10 @@ func (o checkOptions) check(cmd *cobra.Command, oldSource, nextSource string) (c
 
 func openRelease(cmd *cobra.Command, src string) (*offline.Release, error) {
 	b, err := sources.Opener{CacheDir: sources.DefaultCacheDir()}.OpenBundle(cmd.Context(), src)
-	if err != nil {
+	if unfit, ok := errors.AsType[*convert.UnfitError](err); ok {
+		b = unfit.Partial
+		warn(cmd, append(unfit.Reasons, src+": its CRDs and permissions are compared all the same, but a catalog would refuse it"))
+	} else if err != nil {
 		return nil, err
 	}
 	release, err := offline.Prepare(b)
@@ -134,7 +139,7 @@ func openRelease(cmd *cobra.Command, src string) (*offline.Release, error) {
 		return nil, fmt.Errorf("%s: %w", src, err)
 	}
 	for _, warning := range b.Warnings {
-		warn(cmd, []string{src + ": " + warning})
+		warn(cmd, []string{src + ": " + strings.TrimPrefix(warning, src+": ")})
 	}
 	return release, nil
 }

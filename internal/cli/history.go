@@ -11,14 +11,27 @@ import (
 
 func historyCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "history PACKAGE",
-		Short: "List an operator's revisions: when, what, why and with what outcome",
+		Use:   "history PACKAGE|KIND/NAME",
+		Short: "List the revisions of an operator or an instance: when, what, why and with what outcome",
 		Long: "List the latest installs, upgrades, rollbacks and recoveries of an operator, oldest first.\n" +
-			"A star marks the current one. 'operon rollback --to' takes the number of any that has succeeded.",
-		Args: packageArgs(1),
+			"A star marks the current one. 'operon rollback --to' takes the number of any that has succeeded.\n\n" +
+			"With KIND/NAME, list those of an instance of a chart or of manifests, and what differs from each to the next.\n" +
+			"The values of Secrets, and others that look like secrets, are hidden.",
+		Example: "  operon history my-operator\n  operon history coredns/cluster-dns -n kube-system --from 2 --to 5",
+		Args:    packageOrInstanceArgs,
 	}
+	from := cmd.Flags().Int64("from", 0, "for KIND/NAME, compare only from the revision of this `number` (default: the one before --to)")
+	to := cmd.Flags().Int64("to", 0, "for KIND/NAME, compare only with the revision of this `number` (default: the newest)")
 	flags, format := addTargetFlags(cmd), addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		switch compares := cmd.Flags().Changed("from") || cmd.Flags().Changed("to"); {
+		case cmd.Flags().Changed("from") && *from < 1, cmd.Flags().Changed("to") && *to < 1:
+			return usageErrorf("--from and --to take a number from the column REVISION")
+		case namesInstance(args[0]):
+			return runInstanceHistory(cmd, flags, format, args[0], *from, *to)
+		case compares:
+			return usageErrorf("--from and --to are for KIND/NAME; to compare two releases of a package, use 'operon check'")
+		}
 		a, _, err := flags.admin(cmd.Context())
 		if err != nil {
 			return err

@@ -17,7 +17,7 @@ import (
 func lifecycleCommands() []*cobra.Command {
 	return []*cobra.Command{
 		searchCommand(), installCommand(), listCommand(), statusCommand(),
-		upgradeCommand(), approveCommand(), historyCommand(), rollbackCommand(), exportCommand(), repairCommand(), uninstallCommand(),
+		upgradeCommand(), approveCommand(), historyCommand(), rollbackCommand(), adoptCommand(), exportCommand(), repairCommand(), uninstallCommand(),
 	}
 }
 

@@ -21,48 +21,75 @@ const moveTimeout = 3 * olm.DefaultDeadline
 
 type movePlanner func(ctx context.Context, a *admin.Admin, namespace, pkg string) (admin.Move, error)
 
+// moveOptions are the flags that every such command has.
+type moveOptions struct {
+	target *targetFlags
+	format *outputFormat
+	change *changeFlags
+}
+
+func addMoveFlags(cmd *cobra.Command) moveOptions {
+	return moveOptions{addTargetFlags(cmd), addOutputFlag(cmd), addChangeFlagsWith(cmd, moveTimeout)}
+}
+
 // moveCommand completes a command that moves an operator to another release. An error of checkFlags is one of usage.
 func moveCommand(cmd *cobra.Command, checkFlags func() error, planMove movePlanner) *cobra.Command {
-	flags, format, change := addTargetFlags(cmd), addOutputFlag(cmd), addChangeFlagsWith(cmd, moveTimeout)
+	options := addMoveFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := checkFlags(); err != nil {
 			return usageError{err}
 		}
-		ctx, cancel := change.limit(cmd.Context())
-		defer cancel()
-		a, t, err := flags.admin(ctx)
-		if err != nil {
-			return err
-		}
-		if !change.dryRun {
-			t.announce(cmd.ErrOrStderr())
-			if err := t.checkManaged(ctx); err != nil {
-				return err
-			}
-		}
-		plan, err := planMove(ctx, a, flags.namespace, args[0])
-		if warn(cmd, plan.Warnings); err != nil {
-			return err
-		}
-		out := cmd.OutOrStdout()
-		if change.dryRun {
-			if err := format.print(out, plan, func() error { printMove(out, plan); return nil }); err != nil {
-				return err
-			}
-			return plan.Refusal(plan.Hops)
-		}
-		printHops(cmd.ErrOrStderr(), "Going to", plan)
-		result, err := a.Move(ctx, plan, progress(cmd))
-		if err != nil {
-			if result.Edit != nil {
-				say(cmd.ErrOrStderr(), "%s keeps this change:", result.Edit.Object)
-				printLines(cmd.ErrOrStderr(), result.Edit.Diff)
-			}
-			return err
-		}
-		return format.print(out, result, func() error { printMoved(out, result, plan.UnderWay); return nil })
+		return runMove(cmd, options, args[0], planMove)
 	}
 	return cmd
+}
+
+func runMove(cmd *cobra.Command, options moveOptions, pkg string, planMove movePlanner) error {
+	flags, format, change := options.target, options.format, options.change
+	ctx, cancel := change.limit(cmd.Context())
+	defer cancel()
+	a, t, err := flags.admin(ctx)
+	if err != nil {
+		return err
+	}
+	if !change.dryRun {
+		t.announce(cmd.ErrOrStderr())
+		if err := t.checkManaged(ctx); err != nil {
+			return err
+		}
+	}
+	plan, err := planMove(ctx, a, flags.namespace, pkg)
+	if warn(cmd, plan.Warnings); err != nil {
+		return err
+	}
+	out := cmd.OutOrStdout()
+	if change.dryRun {
+		if err := format.print(out, plan, func() error { printMove(out, plan); return nil }); err != nil {
+			return err
+		}
+		return plan.Refusal(plan.Hops)
+	}
+	printHops(cmd.ErrOrStderr(), "Going to", plan)
+	result, err := a.Move(ctx, plan, progress(cmd))
+	if err != nil {
+		printKeptEdit(cmd.ErrOrStderr(), result.Edit)
+		return err
+	}
+	return format.print(out, result, func() error { printMoved(out, result, plan.UnderWay); return nil })
+}
+
+func printKeptEdit(w io.Writer, edit *admin.Edit) {
+	if edit != nil {
+		say(w, "%s keeps this change:", edit.Object)
+		printLines(w, edit.Diff)
+	}
+}
+
+func printEditToCommit(w io.Writer, edit *admin.Edit) {
+	if edit != nil {
+		say(w, "If %s is kept in version control, commit this change:", edit.Object)
+		printLines(w, edit.Diff)
+	}
 }
 
 func printMoved(w io.Writer, m admin.Moved, wasUnderWay bool) {
@@ -77,10 +104,7 @@ func printMoved(w io.Writer, m admin.Moved, wasUnderWay bool) {
 	if m.Upgrade != nil && m.Upgrade.State == admin.UpgradeMigrating {
 		say(w, "Its stored objects are not yet migrated: %s. The manager goes on with that, as 'operon status %s -n %s' shows.", m.Upgrade.Message, m.Package, m.Namespace)
 	}
-	if m.Edit != nil {
-		say(w, "If %s is kept in version control, commit this change:", m.Edit.Object)
-		printLines(w, m.Edit.Diff)
-	}
+	printEditToCommit(w, m.Edit)
 }
 
 func printMove(w io.Writer, plan admin.Move) {
@@ -144,11 +168,14 @@ func printFindingItems(w io.Writer, findings []preflight.Finding) {
 }
 
 func printDifferences(w io.Writer, differences []admin.Difference) {
-	if len(differences) == 0 {
-		return
+	if len(differences) > 0 {
+		say(w, "%d of %d objects stay the same in substance.", printChanged(w, differences), len(differences))
 	}
+}
+
+// printChanged writes the diffs, and then a line for each object that changes. It returns how many do not.
+func printChanged(w io.Writer, differences []admin.Difference) (unchanged int) {
 	const nothing = "/dev/null"
-	unchanged := 0
 	var summary []string
 	for _, d := range differences {
 		if d.Action == installplan.Unchanged {
@@ -175,7 +202,7 @@ func printDifferences(w io.Writer, differences []admin.Difference) {
 	for _, line := range summary {
 		printLines(w, line)
 	}
-	say(w, "%d of %d objects stay the same in substance.", unchanged, len(differences))
+	return unchanged
 }
 
 // printLines is say for text whose line breaks and indentation matter.

@@ -51,27 +51,38 @@ func upgradeCommand() *cobra.Command {
 
 func rollbackCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "rollback PACKAGE",
+		Use:   "rollback PACKAGE|KIND/NAME",
 		Short: "Go back to a release that has succeeded before, and stay there",
 		Long: "Pin an operator to an earlier release, which the manager installs from its own copy, with no need for the catalog.\n\n" +
 			"It passes the same checks as an upgrade. Newer CRDs stay if that release can work with them.\n" +
-			"The operator then stays where it is until 'operon upgrade' moves or lifts the pin.",
-		Example: "  operon rollback my-operator --dry-run\n  operon rollback my-operator --to 3",
-		Args:    packageArgs(1),
+			"The operator then stays where it is until 'operon upgrade' moves or lifts the pin.\n\n" +
+			"With KIND/NAME, return an instance of a chart or of manifests to the spec and the objects of an earlier revision.",
+		Example: "  operon rollback my-operator --dry-run\n  operon rollback my-operator --to 3\n  operon rollback coredns/cluster-dns -n kube-system",
+		Args:    packageOrInstanceArgs,
 	}
 	var request admin.RollbackRequest
 	to := cmd.Flags().String("to", "", "`number` of a revision in 'operon history' (default: the last good release before the current one)")
 	addAcceptFlag(cmd, &request.Accept)
-	check := func() error {
+	options := addMoveFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if request.To, _ = strconv.Atoi(*to); cmd.Flags().Changed("to") && request.To < 1 {
-			return fmt.Errorf("--to is %q, and takes a number from the column REVISION of 'operon history'; to name a version, use 'operon upgrade --version'", *to)
+			otherwise := "use 'operon upgrade --version'"
+			if namesInstance(args[0]) {
+				otherwise = "set spec.version"
+			}
+			return usageErrorf("--to is %q, and takes a number from the column REVISION of 'operon history'; to name a version, %s", *to, otherwise)
 		}
-		return nil
+		if namesInstance(args[0]) && len(request.Accept) > 0 {
+			return usageErrorf("--accept is for a package; the rollback of an instance has no findings")
+		} else if namesInstance(args[0]) {
+			return runInstanceRollback(cmd, options, args[0], int64(request.To))
+		}
+		return runMove(cmd, options, args[0], func(ctx context.Context, a *admin.Admin, namespace, pkg string) (admin.Move, error) {
+			request.Package, request.Namespace = pkg, namespace
+			return a.PlanRollback(ctx, request)
+		})
 	}
-	return moveCommand(cmd, check, func(ctx context.Context, a *admin.Admin, namespace, pkg string) (admin.Move, error) {
-		request.Package, request.Namespace = pkg, namespace
-		return a.PlanRollback(ctx, request)
-	})
+	return cmd
 }
 
 func approveCommand() *cobra.Command {

@@ -75,6 +75,9 @@ func (g Group) Modes() []v1alpha1.InstallModeType {
 
 // Admits says why an operator cannot join the group, and returns nil if it can.
 func (g Group) Admits(csv *v1alpha1.ClusterServiceVersion) error {
+	if only := csv.Annotations[RequiredNamespaceAnnotation]; only != "" && only != g.Namespace {
+		return fmt.Errorf("%s is made for namespace %s, and would not work in %s: install it there", csv.Name, only, g.Namespace)
+	}
 	for _, needed := range g.Modes() {
 		if Supports(csv, needed) {
 			continue

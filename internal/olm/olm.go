@@ -37,6 +37,8 @@ const (
 	VersionAnnotation = "operon.dev/version"
 	// PackageAnnotation names the package that an installed object belongs to.
 	PackageAnnotation = "operon.dev/package"
+	// RequiredNamespaceAnnotation on a ClusterServiceVersion names the only namespace that it works in.
+	RequiredNamespaceAnnotation = "operon.dev/required-namespace"
 	// SchemaVersionAnnotation on a CRD is the version of the release that wrote it. It outlives an uninstall.
 	SchemaVersionAnnotation = "operon.dev/schema-version"
 	// WithheldAnnotation on a CRD names, with commas, the versions that are to be served once its conversion begins.

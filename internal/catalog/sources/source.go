@@ -166,7 +166,7 @@ func (s *Source) index(ctx context.Context, revision string) (*catalog.Catalog, 
 	case Builtin:
 		return catalog.Open(ctx, s.opener.Builtin)
 	case Folder:
-		return catalog.OpenFolder(ctx, s.Address, s.opener.CacheDir, catalog.WithPuller(s.puller.load))
+		return catalog.OpenFolder(ctx, s.Address, s.opener.CacheDir, catalog.WithPuller(s.puller.load), catalog.WithSurroundings())
 	case Server:
 		return registry.Open(ctx, s.Address, s.puller.load, s.dial)
 	}
@@ -176,8 +176,11 @@ func (s *Source) index(ctx context.Context, revision string) (*catalog.Catalog, 
 	}
 	// The one before stays, since somebody may be reading it, and since this one may be of no use.
 	s.store.keepCatalogs(e, s.entryOf(s.store.recall(lastGoodNote, s.subject())))
-	index, err := catalog.OpenFolder(ctx, e.files(), e.index(),
-		catalog.WithPuller(s.puller.load), catalog.WithName(s.String()), catalog.WithChanged(s.changedSince(revision)))
+	options := []catalog.Option{catalog.WithPuller(s.puller.load), catalog.WithName(s.String()), catalog.WithChanged(s.changedSince(revision))}
+	if s.object != nil && !trusted(s.object) {
+		options = append(options, catalog.WithoutRendering())
+	}
+	index, err := catalog.OpenFolder(ctx, e.files(), e.index(), options...)
 	if err != nil || len(index.Packages()) == 0 {
 		return index, err
 	}

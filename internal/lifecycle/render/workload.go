@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// authoritiesKey is where a server's Secret holds [Certificate.Authorities].
-	authoritiesKey        = "olmCAKey"
+	// AuthoritiesKey is where a server's Secret holds [Certificate.Authorities].
+	AuthoritiesKey        = "olmCAKey"
 	authoritiesAnnotation = "olmcahash"
 	// specHashLabel is for scripts, which find OLM's Deployments by it.
 	specHashLabel = "olm.deployment-spec-hash"
@@ -35,13 +35,13 @@ type Certificate struct {
 func CertificateIn(secret *corev1.Secret) Certificate {
 	return Certificate{
 		KeyPair:     pki.KeyPair{Cert: secret.Data[corev1.TLSCertKey], Key: secret.Data[corev1.TLSPrivateKeyKey]},
-		Authorities: secret.Data[authoritiesKey],
+		Authorities: secret.Data[AuthoritiesKey],
 	}
 }
 
 // StoreIn makes the certificate all that a Secret holds.
 func (c Certificate) StoreIn(secret *corev1.Secret) {
-	secret.Data = map[string][]byte{corev1.TLSCertKey: c.Cert, corev1.TLSPrivateKeyKey: c.Key, authoritiesKey: c.Authorities}
+	secret.Data = map[string][]byte{corev1.TLSCertKey: c.Cert, corev1.TLSPrivateKeyKey: c.Key, AuthoritiesKey: c.Authorities}
 	secret.Annotations = merged(secret.Annotations, c.Annotation())
 }
 

@@ -2,6 +2,7 @@
 package offline
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -123,5 +124,11 @@ func (r *Release) install(other *Release) ([]*unstructured.Unstructured, error) 
 	if at < 0 {
 		at = slices.IndexFunc(modes, func(m v1alpha1.InstallModeType) bool { return olm.Supports(r.CSV, m) })
 	}
-	return render.Install(r.Bundle, olm.Group{Namespace: home, Targets: targets[modes[max(at, 0)]]}, "")
+	group := olm.Group{Namespace: home, Targets: targets[modes[max(at, 0)]]}
+	if only := cmp.Or(r.CSV.Annotations[olm.RequiredNamespaceAnnotation], other.CSV.Annotations[olm.RequiredNamespaceAnnotation]); only != "" {
+		if group.Namespace = only; slices.Contains(group.Targets, home) {
+			group.Targets = []string{only}
+		}
+	}
+	return render.Install(r.Bundle, group, "")
 }
