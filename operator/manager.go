@@ -75,7 +75,7 @@ func (o Operator) newManager(ctx context.Context, s settings) (manager.Manager, 
 		},
 		NewCache: func(config *rest.Config, options cache.Options) (cache.Cache, error) {
 			inner, err := cache.New(config, options)
-			return scopedCache{inner, s.namespaces, rigged.NewInformer}, err
+			return scopedCache{inner, s.namespaces, rigged.NewInformer, client.ObjectKey{Namespace: leaseNamespace, Name: o.Name}}, err
 		},
 		LeaderElection:                      s.leaderElect,
 		LeaderElectionID:                    o.Name,
@@ -122,7 +122,11 @@ type scopedCache struct {
 	cache.Cache
 	namespaces  []string
 	newInformer rig.NewInformer
+	home        client.ObjectKey
 }
+
+// Home is for package home.
+func (c scopedCache) Home() client.ObjectKey { return c.home }
 
 // cacheOptions are those that every cache of a Manager's controllers starts from.
 func cacheOptions(mgr manager.Manager) cache.Options {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/operon-dev/operon/internal/declarative/guard"
 	"github.com/operon-dev/operon/internal/declarative/releases"
 	"github.com/operon-dev/operon/internal/project"
 	"github.com/operon-dev/operon/internal/scaffold"
@@ -47,6 +48,9 @@ func (f *releaseFlags) check(cmd *cobra.Command) (named bool, err error) {
 		return false, usageErrorf("--repo goes with --helm")
 	}
 	f.allow = strings.Fields(strings.Join(f.allow, " "))
+	if _, err := guard.Parse(f.allow); err != nil {
+		return false, usageErrorf("--allow: %w", err)
+	}
 	return true, nil
 }
 

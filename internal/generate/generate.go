@@ -79,7 +79,7 @@ func (g *generator) steps(ctx context.Context) (steps []func() error, err error)
 	readReleases := func() error { return g.readReleases(ctx) }
 	if p.NoCode() {
 		g.operator.name = p.Name
-		return []func() error{readReleases, g.warnOfAllowances, g.writeNoCodeCRD, g.writeRBAC, g.writeDeployment}, nil
+		return []func() error{readReleases, g.writeNoCodeCRD, g.writeRBAC, g.writeDeployment}, nil
 	}
 	if err := sdklink.Restore(p.Dir); err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/operon-dev/operon/internal/declarative/derive"
+	"github.com/operon-dev/operon/internal/declarative/guard"
 	"github.com/operon-dev/operon/internal/declarative/nocode"
 	"github.com/operon-dev/operon/internal/declarative/releases"
 	"github.com/operon-dev/operon/internal/declarative/render"
@@ -49,17 +50,13 @@ func (g *generator) readReleases(ctx context.Context) error {
 	if g.rights, err = derive.Rules(ctx, g.releases...); err != nil {
 		return fmt.Errorf("%s: %w", dir, err)
 	}
-	return nil
+	return g.checkAllowances()
 }
 
 // writeNoCodeCRD writes the kind that operon.yaml names.
 func (g *generator) writeNoCodeCRD() error {
-	values, err := derive.Schema(g.releases...)
-	if err != nil {
-		return fmt.Errorf("%s: %w", g.project.Declarative.Releases, err)
-	}
 	kind := g.project.Declarative.Kind()
-	crd := nocode.CRD(kind, Plural(kind.Kind), values)
+	crd := nocode.CRD(kind, Plural(kind.Kind), derive.Schema(g.releases...))
 	if err := validate(crd); err != nil {
 		return fmt.Errorf("the API server would refuse the CRD of %s: %w", kind.Kind, err)
 	}
@@ -83,11 +80,8 @@ func (g *generator) declarativeRules() (rules []declared.Rule) {
 		Reason:     "Read the login of a source of releases, and keep the last good copy of what it offered.",
 	})
 	for _, rule := range g.rights.Rules {
-		scope := declared.ServedNamespaces
-		if rule.Scope == derive.Cluster {
-			scope = declared.Cluster
-		}
-		rules = append(rules, declared.Rule{PolicyRule: rule.PolicyRule, Scope: scope, Reason: oneLine(rule.Comment)})
+		rule.Reason = oneLine(rule.Reason)
+		rules = append(rules, rule)
 	}
 	for _, permission := range settings.Permissions {
 		reason := oneLine(permission.Reason)
@@ -119,26 +113,29 @@ func oneLine(text string) string {
 	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) || r == ' ' }), " ")
 }
 
-// warnOfAllowances speaks up if no object with default values could be installed. An allowance that the author has
+// checkAllowances warns if no object with default values could be installed. An allowance that the author has
 // limited to some namespace counts as given.
-func (g *generator) warnOfAllowances() error {
+func (g *generator) checkAllowances() error {
 	given := g.project.Declarative.Allow
-	missing := slices.DeleteFunc(slices.Clone(g.rights.Allow), func(needed string) bool {
-		return slices.ContainsFunc(given, func(entry string) bool { return wordOf(entry) == wordOf(needed) || wordOf(entry) == "all" })
-	})
-	if len(missing) > 0 {
-		g.warnings = append(g.warnings, fmt.Sprintf(`with its defaults the release has objects outside its own namespace, such as cluster-scoped ones.
+	allowed, err := guard.Parse(given)
+	if err != nil {
+		return fmt.Errorf("%s: declarative.allow: %w", project.SettingsFile, err)
+	}
+	var missing, causes []string
+	for _, need := range g.rights.Needs {
+		if !allowed.HasAnywhere(need.Word) {
+			missing, causes = append(missing, string(need.Word)), append(causes, oneLine(need.Why))
+		}
+	}
+	// The defaults of a Go project are in its code, and its controller gives the values.
+	if len(missing) > 0 && g.project.NoCode() {
+		g.warnings = append(g.warnings, fmt.Sprintf(`with its defaults the release reaches beyond its namespace: %s.
 This project does not allow that, so every %s will stall with NotAllowed. To allow it, put this under declarative in %s:
 
   allow: [%s]
 
-Whoever may create a %[1]s then installs those objects. WORD=NAMESPACE limits an allowance to the objects of one namespace.`,
-			g.project.Declarative.Kind().Kind, project.SettingsFile, strings.Join(slices.Concat(given, missing), ", ")))
+Whoever may create a %[2]s then reaches as far. WORD=NAMESPACE limits an allowance to the objects of one namespace.`,
+			strings.Join(causes, "; "), g.project.Declarative.Kind().Kind, project.SettingsFile, strings.Join(slices.Concat(given, missing), ", ")))
 	}
 	return nil
-}
-
-func wordOf(allowance string) string {
-	word, _, _ := strings.Cut(allowance, "=")
-	return word
 }

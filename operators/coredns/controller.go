@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/operon-dev/operon/operator"
@@ -27,19 +29,9 @@ const (
 	defaultReplicas = 2
 	// recheck is how soon to look again at an obstacle that no watch covers.
 	recheck = 10 * time.Second
+	// monitorPoll is how often to ask whether the cluster has come to have ServiceMonitors.
+	monitorPoll = 30 * time.Second
 )
-
-// Keep the objects of a release.
-// +kubebuilder:rbac:groups=core,resources=configmaps;serviceaccounts;services,verbs=get;list;watch;create;patch;delete
-// +kubebuilder:rbac:groups=apps,resources=deployments,verbs=get;list;watch;create;patch;delete
-// +kubebuilder:rbac:groups=policy,resources=poddisruptionbudgets,verbs=get;list;watch;create;patch;delete
-// +kubebuilder:rbac:groups=monitoring.coreos.com,resources=servicemonitors,verbs=get;list;watch;create;patch;delete
-// +kubebuilder:rbac:groups=rbac.authorization.k8s.io,resources=clusterroles;clusterrolebindings,verbs=get;list;watch;create;patch;delete
-
-// Hold what CoreDNS reads, in order to grant it. The operator can grant nothing that it lacks.
-// +kubebuilder:rbac:groups=core,resources=namespaces;pods,verbs=list;watch
-// +kubebuilder:rbac:groups=discovery.k8s.io,resources=endpointslices,verbs=list;watch
-// +kubebuilder:rbac:groups=multicluster.x-k8s.io,resources=serviceimports,verbs=list;watch
 
 type controller struct {
 	engine      declarative.Engine
@@ -49,6 +41,7 @@ type controller struct {
 
 	client     client.Client
 	live       client.Reader
+	kinds      discovery.ServerResourcesInterface
 	ownKubelet []address.Kubelet
 }
 
@@ -100,10 +93,27 @@ func (p *pass) configure(ctx context.Context, release declarative.Release) (decl
 	if err != nil {
 		return declarative.Config{}, err
 	}
+	monitored, err := p.hasServiceMonitors(ctx)
+	if err != nil {
+		return declarative.Config{}, err
+	}
 	return declarative.Config{Values: map[string]any{
 		"clusterDNS": p.dns.Spec.ClusterDNS, "clusterIPs": addresses.Strings(), "replicas": cmp.Or(p.dns.Spec.Replicas, defaultReplicas),
-		"corefile": text, "needs": needs,
+		"corefile": text, "needs": needs, "serviceMonitor": monitored,
 	}}, nil
+}
+
+// hasServiceMonitors is asked on each pass, and not by the chart, which would ask only when something else changes.
+func (p *pass) hasServiceMonitors(ctx context.Context) (bool, error) {
+	served, err := ifAny(p.kinds.ServerResourcesForGroupVersion("monitoring.coreos.com/v1"))
+	if err != nil {
+		return false, fmt.Errorf("ask whether the cluster has ServiceMonitors: %w", err)
+	}
+	has := served != nil && slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Kind == "ServiceMonitor" })
+	if !has {
+		operator.RequeueAfter(ctx, monitorPoll)
+	}
+	return has, nil
 }
 
 // check judges the objects as the patches have left them.

@@ -14,6 +14,7 @@ import (
 	"os"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/operon-dev/operon/operator"
@@ -25,7 +26,7 @@ import (
 // clusterAllowance lets an instance have the roles with which CoreDNS reads every namespace's Services.
 const clusterAllowance = "cluster"
 
-//go:embed releases
+//go:embed all:releases
 var files embed.FS
 
 // Operator returns the operator, ready to run.
@@ -42,7 +43,11 @@ func setup(mgr manager.Manager) error {
 	if err != nil {
 		return err
 	}
-	c := &controller{engine: engine, client: mgr.GetClient(), live: mgr.GetAPIReader(), ownKubelet: ownKubelet()}
+	kinds, err := discovery.NewDiscoveryClientForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return err
+	}
+	c := &controller{engine: engine, client: mgr.GetClient(), live: mgr.GetAPIReader(), kinds: kinds, ownKubelet: ownKubelet()}
 	return operator.Add(mgr, c, engine.Updates())
 }
 

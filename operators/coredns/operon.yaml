@@ -4,6 +4,8 @@ version: 0.1.0
 image: localhost/operon
 main: ../../cmd/operon
 
+declarative: {}
+
 deployment:
   spec:
     template:

@@ -18,6 +18,7 @@ import (
 
 // Find the Pods of a rollout, to say why they do not start.
 // +kubebuilder:rbac:groups=apps,resources=replicasets,verbs=list
+// +kubebuilder:rbac:groups=core,resources=pods,verbs=list
 
 const (
 	revisionAnnotation = "deployment.kubernetes.io/revision"

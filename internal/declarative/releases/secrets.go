@@ -49,6 +49,9 @@ func (s Secrets) Load(ctx context.Context, name string) ([]byte, error) {
 		if err := s.Client.Get(ctx, s.part(name, number), &secret); err != nil {
 			return data, client.IgnoreNotFound(err)
 		}
+		if secret.Type != secretType {
+			return nil, fmt.Errorf("the Secret %s is not of type %s, and so is someone else's; delete it", secret.Name, secretType)
+		}
 		if data = append(data, secret.Data[dataKey]...); secret.Data[moreKey] == nil {
 			break
 		}

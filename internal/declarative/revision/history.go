@@ -65,9 +65,9 @@ func (e *Entry) UID() types.UID { return e.record.UID }
 type History struct {
 	// Entries are in order, oldest first.
 	Entries []*Entry
-	// Strays are Secrets that are labelled for the object's name and do not belong to it, as those of an earlier namesake.
-	Strays []metav1.PartialObjectMetadata
 
+	// strays are Secrets that are labelled for the object's name and do not belong to it, as those of an earlier namesake.
+	strays    []metav1.PartialObjectMetadata
 	reader    client.Reader
 	namespace string
 	owner     metav1.OwnerReference
@@ -89,7 +89,7 @@ func Open(ctx context.Context, reader client.Reader, kind schema.GroupVersionKin
 	}
 	for _, record := range records.Items {
 		if !slices.ContainsFunc(record.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == h.owner.UID }) {
-			h.Strays = append(h.Strays, record)
+			h.strays = append(h.strays, record)
 			continue
 		}
 		entry, err := h.entryOf(record.ObjectMeta)
@@ -135,8 +135,31 @@ func (e *Entry) unreadable(cause error) error {
 	return fmt.Errorf("read the revision in Secret %s: %w", e.Secret(), cause)
 }
 
-// Selector selects the history's Secrets, and its strays, in "kubectl -l".
-func (h *History) Selector() string { return ownerLabel + "=" + h.label }
+// Highest returns the highest number that is taken, which it may be by an earlier namesake's revision that was orphaned.
+func (h *History) Highest() (highest int64) {
+	if newest := h.Latest(PreHooks); newest != nil {
+		highest = newest.Number
+	}
+	for _, stray := range h.strays {
+		if number, _ := strconv.ParseInt(stray.Labels[numberLabel], 10, 31); len(stray.OwnerReferences) == 0 {
+			highest = max(highest, number)
+		}
+	}
+	return highest
+}
+
+// DropStrays deletes the revisions of an earlier namesake that the garbage collector has yet to, since their names are needed.
+func (h *History) DropStrays(ctx context.Context, writer client.Writer) error {
+	for _, stray := range h.strays {
+		if len(stray.OwnerReferences) == 0 {
+			continue
+		}
+		if err := writer.Delete(ctx, &corev1.Secret{ObjectMeta: stray.ObjectMeta}, client.Preconditions{UID: &stray.UID}); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("delete Secret %s, of an earlier %s: %w", stray.Name, h.owner.Kind, err)
+		}
+	}
+	return nil
+}
 
 // Find returns the revision of a number, or nil.
 func (h *History) Find(number int64) *Entry {

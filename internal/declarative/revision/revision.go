@@ -38,7 +38,7 @@ var (
 // A Cause is why a revision was made.
 type Cause string
 
-// The causes. Each revision is an Install until one has been Ready.
+// The causes. Each revision is an Install until the hooks of one have run.
 const (
 	Install  Cause = "Install"
 	Upgrade  Cause = "Upgrade"
@@ -54,6 +54,11 @@ type Content struct {
 	// Request is the value that [RollbackAnnotation] had when the revision was made, and which is therefore spent.
 	Request string `json:"request,omitempty"`
 
+	// Renewal is the value that the annotation which asks for a new render had then.
+	Renewal string `json:"renewal,omitempty"`
+	// Adopted is Helm's number of the revision that was taken over, by this revision or an earlier one.
+	Adopted int `json:"adopted,omitempty"`
+
 	// Version and Digest are the release's.
 	Version string `json:"version"`
 	Digest  string `json:"digest,omitempty"`
@@ -66,6 +71,8 @@ type Content struct {
 	CRDs    []*unstructured.Unstructured `json:"crds,omitempty"`
 	Objects []*unstructured.Unstructured `json:"objects,omitempty"`
 	Hooks   []*unstructured.Unstructured `json:"hooks,omitempty"`
+	// Leftovers name what the hooks of earlier revisions made and this one lacks, such as a Secret for a first install.
+	Leftovers []*unstructured.Unstructured `json:"leftovers,omitempty"`
 	// Notes is a chart's NOTES.txt.
 	Notes string `json:"notes,omitempty"`
 }
@@ -144,7 +151,7 @@ func unpack(packed []byte) (*Content, error) {
 		return nil, fmt.Errorf("%w: it unpacks to more than %d MiB", ErrDamaged, maxUnpacked>>20)
 	}
 	var content Content
-	if json.Unmarshal(encoded, &content) != nil || slices.Contains(content.All(), nil) ||
+	if json.Unmarshal(encoded, &content) != nil || slices.Contains(content.All(), nil) || slices.Contains(content.Leftovers, nil) ||
 		!slices.Contains([]Cause{Install, Upgrade, Rollback, Adoption}, content.Cause) {
 		return nil, fmt.Errorf("%w: it does not hold a revision as JSON", ErrDamaged)
 	}

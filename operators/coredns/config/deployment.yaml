@@ -65,6 +65,9 @@ spec:
             drop:
             - ALL
           readOnlyRootFilesystem: true
+        volumeMounts:
+        - mountPath: /tmp
+          name: scratch
       securityContext:
         runAsNonRoot: true
         seccompProfile:
@@ -75,3 +78,6 @@ spec:
         operator: Exists
       - effect: NoSchedule
         key: node-role.kubernetes.io/control-plane
+      volumes:
+      - emptyDir: {}
+        name: scratch

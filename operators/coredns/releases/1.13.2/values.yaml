@@ -11,6 +11,7 @@ clusterDNS: false
 clusterIPs: []
 replicas: 2
 corefile: ""
+serviceMonitor: true
 needs:
   dnsPort: 53
   healthPort: 8080

@@ -26,7 +26,7 @@ spec:
     - {name: dns, port: 53, protocol: UDP, targetPort: dns}
     - {name: dns-tcp, port: 53, protocol: TCP, targetPort: dns-tcp}
     - {name: metrics, port: 9153, protocol: TCP, targetPort: metrics}
-{{- if and .Values.needs.metricsPort (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/ServiceMonitor") }}
+{{- if and .Values.needs.metricsPort .Values.serviceMonitor }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
