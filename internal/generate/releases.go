@@ -129,12 +129,8 @@ func (g *generator) checkAllowances() error {
 	}
 	// The defaults of a Go project are in its code, and its controller gives the values.
 	if len(missing) > 0 && g.project.NoCode() {
-		g.warnings = append(g.warnings, fmt.Sprintf(`with its defaults the release reaches beyond its namespace: %s.
-This project does not allow that, so every %s will stall with NotAllowed. To allow it, put this under declarative in %s:
-
-  allow: [%s]
-
-Whoever may create a %[2]s then reaches as far. WORD=NAMESPACE limits an allowance to the objects of one namespace.`,
+		g.warnings = append(g.warnings, fmt.Sprintf("with its defaults the release reaches beyond its namespace (%s), so every %s will stall with NotAllowed. "+
+			`To let whoever creates one reach that far, put "allow: [%[4]s]" under declarative in %[3]s. WORD=NAMESPACE allows it in one namespace.`,
 			strings.Join(causes, "; "), g.project.Declarative.Kind().Kind, project.SettingsFile, strings.Join(slices.Concat(given, missing), ", ")))
 	}
 	return nil

@@ -3,6 +3,7 @@ package derive
 import (
 	"context"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -138,10 +139,19 @@ func (f *findings) note(objects []*unstructured.Unstructured, origin string) {
 
 func dependsOnInstance(name string) bool { return strings.Contains(name, sample) }
 
+var versionFromValue = regexp.MustCompile(`(?m)^apiVersion: *"?\{\{-? *\$?\.Values\.([\w.]+).*$`)
+
+// templatesOf returns their text by path, with the default in place of an apiVersion that is a value.
 func templatesOf(source *render.Source) map[string]string {
 	templates := map[string]string{}
 	for name, text := range source.Templates {
-		templates[source.Folder+name] = text
+		templates[source.Folder+name] = versionFromValue.ReplaceAllStringFunc(text, func(line string) string {
+			path := strings.Split(versionFromValue.FindStringSubmatch(line)[1], ".")
+			if version, _, _ := unstructured.NestedString(source.Values, path...); version != "" {
+				return "apiVersion: " + version
+			}
+			return line
+		})
 	}
 	for _, sub := range source.Subcharts {
 		maps.Copy(templates, templatesOf(sub))

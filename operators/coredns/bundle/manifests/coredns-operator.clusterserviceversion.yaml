@@ -45,25 +45,29 @@ spec:
         - apiGroups: [""]
           resources: [services]
           verbs: [get, list, watch]
-        # A marker in controller.go asks for it.
-        - apiGroups: [monitoring.coreos.com]
-          resources: [servicemonitors]
-          verbs: [get, list, watch, create, patch, delete]
-        # A marker in controller.go asks for it.
+        # Keep each ClusterRole of the release.
         - apiGroups: [rbac.authorization.k8s.io]
           resources: [clusterroles]
           verbs: [get, list, watch, create, patch, delete]
-        # A marker in controller.go asks for it.
+        # Keep each ClusterRoleBinding of the release.
         - apiGroups: [rbac.authorization.k8s.io]
           resources: [clusterrolebindings]
           verbs: [get, list, watch, create, patch, delete]
-        # A marker in controller.go asks for it.
-        - apiGroups: [""]
-          resources: [namespaces]
-          verbs: [list, watch]
-        # A marker in controller.go asks for it.
+        # Hold what a role of the release grants, in order to grant it.
         - apiGroups: [multicluster.x-k8s.io]
           resources: [serviceimports]
+          verbs: [list, watch]
+        # Hold what a role of the release grants, in order to grant it.
+        - apiGroups: [""]
+          resources: [pods]
+          verbs: [list, watch]
+        # Hold what a role of the release grants, in order to grant it.
+        - apiGroups: [""]
+          resources: [services, namespaces]
+          verbs: [list, watch]
+        # Hold what a role of the release grants, in order to grant it.
+        - apiGroups: [discovery.k8s.io]
+          resources: [endpointslices]
           verbs: [list, watch]
         # A marker in service.go asks for it.
         - apiGroups: [networking.k8s.io]
@@ -132,6 +136,9 @@ spec:
                     drop:
                     - ALL
                   readOnlyRootFilesystem: true
+                volumeMounts:
+                - mountPath: /tmp
+                  name: scratch
               securityContext:
                 runAsNonRoot: true
                 seccompProfile:
@@ -142,6 +149,9 @@ spec:
                 operator: Exists
               - effect: NoSchedule
                 key: node-role.kubernetes.io/control-plane
+              volumes:
+              - emptyDir: {}
+                name: scratch
       permissions:
       - rules:
         # Watch each CoreDNS.
@@ -154,43 +164,55 @@ spec:
           resources: [corednses/status]
           verbs: [update, patch]
         # Follow each Deployment that some CoreDNS refers to.
-        # A marker in controller.go asks for it.
+        # Keep each Deployment of the release.
         - apiGroups: [apps]
           resources: [deployments]
           verbs: [get, list, watch, create, patch, delete]
         # Follow each ConfigMap that some CoreDNS refers to.
-        # A marker in controller.go asks for it.
+        # Keep each ConfigMap of the release.
         - apiGroups: [""]
           resources: [configmaps]
           verbs: [get, list, watch, create, patch, delete]
+        # Let the deletion of each CoreDNS wait for its children. Some clusters demand this for blockOwnerDeletion.
+        - apiGroups: [addons.operon.dev]
+          resources: [corednses/finalizers]
+          verbs: [update]
         # Record Events.
         - apiGroups: [events.k8s.io]
           resources: [events]
           verbs: [create]
-        # A marker in controller.go asks for it.
+        # Keep each object's revisions, and take over the records of a Helm release that is handed to it.
         - apiGroups: [""]
-          resources: [serviceaccounts]
-          verbs: [get, list, watch, create, patch, delete]
-        # A marker in controller.go asks for it.
-        - apiGroups: [""]
-          resources: [services]
-          verbs: [get, list, watch, create, patch, delete]
-        # A marker in controller.go asks for it.
+          resources: [secrets]
+          verbs: [get, list, create, patch, delete]
+        # Keep each PodDisruptionBudget of the release.
         - apiGroups: [policy]
           resources: [poddisruptionbudgets]
           verbs: [get, list, watch, create, patch, delete]
-        # A marker in controller.go asks for it.
+        # Keep each Service of the release.
         - apiGroups: [""]
-          resources: [pods]
-          verbs: [list, watch]
-        # A marker in controller.go asks for it.
-        - apiGroups: [discovery.k8s.io]
-          resources: [endpointslices]
-          verbs: [list, watch]
+          resources: [services]
+          verbs: [get, list, watch, create, patch, delete]
+        # Keep each ServiceAccount of the release.
+        - apiGroups: [""]
+          resources: [serviceaccounts]
+          verbs: [get, list, watch, create, patch, delete]
+        # Keep each ServiceMonitor of the release.
+        - apiGroups: [monitoring.coreos.com]
+          resources: [servicemonitors]
+          verbs: [get, list, watch, create, patch, delete]
         # A marker in rollout.go asks for it.
         - apiGroups: [apps]
           resources: [replicasets]
           verbs: [list]
+        # A marker in rollout.go asks for it.
+        - apiGroups: [""]
+          resources: [pods]
+          verbs: [list]
+        # Read the login of a source of releases, and keep the last good copy of what it offered.
+        - apiGroups: [""]
+          resources: [secrets]
+          verbs: [get, list, create, update, delete]
         # Create the leader lease. RBAC cannot limit a create to one name.
         - apiGroups: [coordination.k8s.io]
           resources: [leases]
