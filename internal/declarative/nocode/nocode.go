@@ -37,7 +37,7 @@ func Operator(p *project.Project) (operator.Operator, error) {
 
 // Rules returns what the operator needs whatever its releases hold, but for its lease.
 func Rules(kind schema.GroupVersionKind, plural string) []declared.Rule {
-	own := declared.Controller{Kind: declared.Kind{GroupVersionKind: kind, Resource: plural, Namespaced: true}, HasFinalize: true}
+	own := declared.Controller{Kind: declared.Kind{GroupVersionKind: kind, Resource: plural, Namespaced: true}, HasFinalize: true, HasDynamic: true}
 	return append(own.Rules(), revision.Rule())
 }
 
