@@ -10,7 +10,8 @@ GO_TEST := go test -count=1 -vet=off -timeout=1h
 PARALLEL := 4
 
 # The packages that do not link the server and whose own process runs more than one goroutine of ours.
-RACE_PACKAGES := ./effect/... ./instance/... ./etcd/... ./operator/...
+# The tests of operator/declarative drive the binary.
+RACE_PACKAGES = ./effect/... ./instance/... ./etcd/... $(filter-out %/declarative,$(shell go list ./operator/...))
 
 LONG_BENCHMARKS := Converge|UnrelatedSecrets|NewNamespaces|Fleet
 

@@ -114,6 +114,7 @@ func (t *trial) run() string {
 	}
 	t.restartWritesNothing(operator, recorder)
 	t.deleteObject(children)
+	t.adoptFromHelm(children)
 
 	version, _, _ := unstructured.NestedString(t.object.Object, "status", "version")
 	return fmt.Sprintf("| %s | %s | %s | %d | %d | %d | %d |", t.name, version,
@@ -195,15 +196,8 @@ func (t *trial) helmArgs() []string {
 
 // helmTemplate returns what an install applies: all but the hooks of other events.
 func (t *trial) helmTemplate(args []string) (objects []*unstructured.Unstructured) {
-	var stderr strings.Builder
-	cmd := exec.CommandContext(t.Context(), "helm", args...)
-	cmd.Env, cmd.Stderr = []string{"HOME=" + t.up.Home, "KUBECONFIG=" + t.up.Kubeconfig()}, &stderr
-	text, err := cmd.Output()
-	if err != nil {
-		t.Fatalf("helm template: %v\n%s", err, &stderr)
-	}
 	// Helm's own way of reading, and not the product's.
-	for _, document := range regexp.MustCompile(`(?m)^---.*$`).Split(string(text), -1) {
+	for _, document := range regexp.MustCompile(`(?m)^---.*$`).Split(t.helm(args...), -1) {
 		if data := must(yaml.YAMLToJSON([]byte(document))); string(data) != "null" {
 			objects = append(objects, itemsOf(must(decode(data)))...)
 		}
@@ -211,6 +205,17 @@ func (t *trial) helmTemplate(args []string) (objects []*unstructured.Unstructure
 	return slices.DeleteFunc(objects, func(object *unstructured.Unstructured) bool {
 		return isHook(object) && !strings.Contains(hookOf(object), "-install")
 	})
+}
+
+func (t *trial) helm(args ...string) string {
+	var stderr strings.Builder
+	cmd := exec.CommandContext(t.Context(), "helm", args...)
+	cmd.Env, cmd.Stderr = []string{"HOME=" + t.up.Home, "KUBECONFIG=" + t.up.Kubeconfig()}, &stderr
+	text, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("helm %s: %v\n%s", args[0], err, &stderr)
+	}
+	return string(text)
 }
 
 func decode(data []byte) (*unstructured.Unstructured, error) {

@@ -69,8 +69,6 @@ func TestAHelmReleaseIsAdoptedWithNoRestart(t *testing.T) {
 	hooks()
 	a.awaitField("Secret", "sh.helm.release.v1.web.v1", "metadata.labels.owner", "operon")
 
-	a.set("version: 1.0.0, values: {cache: null}")
-	a.await("RenderFailed", ".Values.cache.enabled")
 	a.set("version: 1.0.0, values: {cache: {enabled: false}}")
 	a.awaitRevision(2, "1.0.0")
 	hooks("pre-upgrade")

@@ -126,8 +126,11 @@ func TestAHookThatFailsStopsItsRevision(t *testing.T) {
 	hooks := a.watchHooks()
 	a.set("")
 	a.await("HookRunning", "the pre-install hook Job web-pre-install")
-	if a.field("ConfigMap", "web", "metadata.name") != "" {
-		t.Error("an object was applied before its hook had ended")
+	ttl := func() string {
+		return a.kubectl("get", "job/web-pre-install", "-o", "jsonpath={.spec.ttlSecondsAfterFinished}")
+	}
+	if a.field("ConfigMap", "web", "metadata.name") != "" || ttl() != "" {
+		t.Error("an object was applied before its hook had ended, or the Job could vanish unseen")
 	}
 
 	t.Log("A hook that ends while the operator is down has run, though its Job asks to be deleted at once.")
@@ -137,7 +140,9 @@ func TestAHookThatFailsStopsItsRevision(t *testing.T) {
 	a.run("-n", a.namespace)
 	a.endHook("post-install", simulated.Succeeded)
 	a.awaitRevision(1, "1.0.0")
-	a.awaitGone("batch/v1", "Job", "web-pre-install")
+	if ttl() != "0" {
+		t.Error("the Job was never given its time to live")
+	}
 	hooks("pre-install", "post-install")
 
 	a.set("values: {greeting: hi}")

@@ -47,7 +47,7 @@ metadata: {name: {{ .Release.Namespace }}}`), "--allow", "cluster="+allowed)
 
 	t.Log("To claim another's name gains nothing.")
 	a.set("values: {existingSecret: theirs, extraObjects: [{apiVersion: v1, kind: Secret, metadata: {name: theirs, annotations: {helm.sh/hook: post-delete}}}]}")
-	a.await("OwnedByAnother", "Secret theirs")
+	a.await("OwnedByAnother", "/theirs was made by kubectl-create")
 
 	t.Log("Its owner can offer a Secret.")
 	a.kubectl("annotate", "secret/theirs", "operon.dev/usable-by=db, web")

@@ -1,6 +1,7 @@
 package derive
 
 import (
+	"bytes"
 	"cmp"
 	"regexp"
 	"slices"
@@ -18,6 +19,7 @@ var (
 
 // shapeOfValues names the keys of a values.yaml, with their comments. A default says nothing of what else a chart takes, so it sets no limits.
 func shapeOfValues(text []byte) *shape {
+	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")) // The parser would take each for a blank line after a comment.
 	var document yaml.Node
 	if yaml.Unmarshal(text, &document) != nil || len(document.Content) == 0 {
 		return &shape{} // It is empty. One that is malformed was refused with its chart.
