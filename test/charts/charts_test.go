@@ -277,11 +277,11 @@ func (t *trial) awaitReady() {
 // isBookkeeping is true of a write that is not for a child: to the object, its revisions, Events, the lease or a review.
 func (t *trial) isBookkeeping(w write) bool {
 	return strings.HasPrefix(w.path, "/apis/"+t.object.GetAPIVersion()+"/") || strings.HasSuffix(w.path, "/events") || isRoutine(w) ||
-		strings.Contains(w.path, "/secrets") && strings.Contains(string(w.body), "operon.dev/revision")
+		strings.Contains(w.path, "/secrets/operon.") || strings.HasSuffix(w.path, "/secrets") && strings.Contains(string(w.body), "operon.dev/revision")
 }
 
 func isRoutine(w write) bool {
-	return strings.HasSuffix(w.path, "reviews") || strings.HasPrefix(w.path, "/apis/coordination.k8s.io/v1/namespaces/default/leases")
+	return strings.HasPrefix(w.path, "/apis/authorization.k8s.io/") || strings.HasPrefix(w.path, "/apis/coordination.k8s.io/v1/namespaces/default/leases")
 }
 
 // applied returns the children that were sent. Any write that is neither that nor a deletion fails the test.

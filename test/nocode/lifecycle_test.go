@@ -122,7 +122,7 @@ func TestAHookThatFailsStopsItsRevision(t *testing.T) {
 	a := newAuthor(t, "failing")
 	a.init("--helm", a.copyOf("shop", "replicas: 1", "replicas: 0"))
 	a.kubectl("annotate", "namespace", a.namespace, simulated.HoldAnnotation+"=true")
-	stop := a.run("-n", a.namespace)
+	stop := a.run()
 	hooks := a.watchHooks()
 	a.set("")
 	a.await("HookRunning", "the pre-install hook Job web-pre-install")
@@ -137,7 +137,7 @@ func TestAHookThatFailsStopsItsRevision(t *testing.T) {
 	stop()
 	a.endHook("pre-install", simulated.Succeeded)
 	a.kubectl("wait", "job/web-pre-install", "--for=condition=Complete", "--timeout="+testbed.Patience.String())
-	a.run("-n", a.namespace)
+	a.run()
 	a.endHook("post-install", simulated.Succeeded)
 	a.awaitRevision(1, "1.0.0")
 	if ttl() != "0" {

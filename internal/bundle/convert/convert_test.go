@@ -108,7 +108,7 @@ webhooks:
     rules: [{apiGroups: [example.com], apiVersions: [v1], resources: [gears], operations: [CREATE]}]
     clientConfig: {service: {name: hooks, namespace: {{ .Release.Namespace }}, path: /check}}
 ---
-{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: serving}, spec: {secretName: serving, issuerRef: {name: self}}}
+{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: serving}, spec: {secretName: serving, dnsNames: [hooks.any.svc], issuerRef: {name: self}}}
 ---
 {apiVersion: cert-manager.io/v1, kind: Issuer, metadata: {name: self}, spec: {selfSigned: {}}}
 `, `patches: [{target: {kind: Deployment}, patch: "spec: {template: {spec: {volumes: [{name: tls, secret: {secretName: serving}}],
