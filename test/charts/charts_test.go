@@ -281,7 +281,7 @@ func (t *trial) isBookkeeping(w write) bool {
 }
 
 func isRoutine(w write) bool {
-	return strings.HasPrefix(w.path, "/apis/authorization.k8s.io/") || strings.HasPrefix(w.path, "/apis/coordination.k8s.io/v1/namespaces/default/leases")
+	return strings.Contains(w.path, ".k8s.io/v1/selfsubject") || strings.HasPrefix(w.path, "/apis/coordination.k8s.io/v1/namespaces/default/leases")
 }
 
 // applied returns the children that were sent. Any write that is neither that nor a deletion fails the test.

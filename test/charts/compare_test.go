@@ -15,7 +15,7 @@ import (
 // A listing has objects by kind, namespace and name, each as its leaves by their paths.
 type listing map[string]map[string]string
 
-// add lists an object as the API server reads it: a null is an absent field, and stringData is data.
+// add lists an object as the API server reads it: a null or an empty caBundle is an absent field, and stringData is data.
 func (l listing) add(object *unstructured.Unstructured) {
 	object = object.DeepCopy()
 	if texts, _ := object.Object["stringData"].(map[string]any); object.GetKind() == "Secret" {
@@ -35,6 +35,7 @@ func (l listing) add(object *unstructured.Unstructured) {
 	// Labels and annotations are never seen empty, since ours are among them.
 	delete(leaves, ".metadata.labels")
 	delete(leaves, ".metadata.annotations")
+	maps.DeleteFunc(leaves, func(path, value string) bool { return strings.HasSuffix(path, ".caBundle") && value == `""` })
 	l[nameOf(object)] = leaves
 }
 

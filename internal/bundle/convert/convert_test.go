@@ -117,7 +117,7 @@ webhooks:
 		t.Fatal(err)
 	}
 	hook := b.CSV.Spec.WebhookDefinitions[0]
-	if got := fmt.Sprint(hook.DeploymentName, *hook.WebhookPath, hook.TargetPort); got != "gears/check9443" || strings.Contains(summary(b), "Certificate") {
+	if got := fmt.Sprint(hook.DeploymentName, *hook.WebhookPath, hook.TargetPort); got != "gears/checkhttps" || strings.Contains(summary(b), "Certificate") {
 		t.Errorf("the webhook is at %s, in %s", got, summary(b))
 	}
 }
