@@ -4,6 +4,6 @@ channels:
   "stable": "1.14.7"
 versions:
 - version: "1.13.2"
-  digest: sha256:b9538b168fc82fa6347d6d1548c045592c1cad2320018fb2b6fcf615704a75f9
+  digest: sha256:3e834d502ebac65c1b75dfa1fe64553343536fae5f59dbb95ae454aba3676129
 - version: "1.14.7"
-  digest: sha256:79263393e00434725f39a6f749abd1ce3a247137872bbf26aa1b9c75af88b220
+  digest: sha256:1ee3f37bbb8542fb10d3ed624eb0cb4956aa53a1a20d47a0d8aa2a1ec8a9f0c6

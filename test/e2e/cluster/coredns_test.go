@@ -101,7 +101,7 @@ func (d dnsStory) change(t *testing.T) {
 	d.await(t, "Reconciled")
 	d.awaitAnswer(t, "added.test", "192.0.2.1")
 
-	// That rollback only dropped a Pod. This one replaces servers that work, and that have no lameduck.
+	// That rollback only dropped a Pod. This one replaces servers that work, and whose Corefile has no lameduck.
 	d.MustRun(t, "rollback", "coredns/cluster-dns", "-n", "kube-system", "--to", "1")
 	d.await(t, "Reconciled")
 	d.awaitServers(t, 2)

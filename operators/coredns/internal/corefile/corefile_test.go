@@ -118,12 +118,12 @@ func TestCheckServesCluster(t *testing.T) {
 
 func TestNeeds(t *testing.T) {
 	for text, want := range map[string]string{
-		". {; whoami; }": "{53 0 0 0 false []}",
-		". {; health; ready; prometheus; kubernetes; }":                                      "{53 8080 8181 0 false [services]}",
-		".:1053 {; health :81 {; lameduck 9s; }; ready 0.0.0.0:82; prometheus [::]:83; }":    "{1053 81 82 83 true []}",
-		"tls://. {; health localhost:81 { lameduck 0s; }; ready 127.0.0.1:82; }":             "{853 0 0 0 false []}",
-		"a:54 {; kubernetes {; pods verified; }; }; b {; kubernetes {; multicluster b; }; }": "{53 0 0 0 false [imports pods services]}",
-		". {; kubernetes {; kubeconfig /other; pods verified; }; }":                          "{53 0 0 0 false []}",
+		". {; whoami; }": "{53 0 0 0 []}",
+		". {; health; ready; prometheus; kubernetes; }":                                      "{53 8080 8181 0 [services]}",
+		".:1053 {; health :81 {; lameduck 9s; }; ready 0.0.0.0:82; prometheus [::]:83; }":    "{1053 81 82 83 []}",
+		"tls://. {; health localhost:81 { lameduck 0s; }; ready 127.0.0.1:82; }":             "{853 0 0 0 []}",
+		"a:54 {; kubernetes {; pods verified; }; }; b {; kubernetes {; multicluster b; }; }": "{53 0 0 0 [imports pods services]}",
+		". {; kubernetes {; kubeconfig /other; pods verified; }; }":                          "{53 0 0 0 []}",
 	} {
 		if got := fmt.Sprint(mustParse(t, text).Needs()); got != want {
 			t.Errorf("%s: got %s, want %s", text, got, want)
@@ -224,7 +224,7 @@ func TestGenerate(t *testing.T) {
 				t.Errorf("%s: %q in\n%s", c.rule, unwanted, text)
 			}
 		}
-		if needs := mustParse(t, text).Needs(); !needs.Lameduck || needs.ReadyPort == 0 || needs.MetricsPort == 0 {
+		if needs := mustParse(t, text).Needs(); needs.HealthPort == 0 || needs.ReadyPort == 0 || needs.MetricsPort == 0 {
 			t.Errorf("%s: it needs %+v", c.rule, needs)
 		}
 	}

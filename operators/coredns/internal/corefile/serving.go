@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 )
 
 const dnsPort = 53
@@ -107,8 +106,6 @@ type Needs struct {
 	HealthPort  int `json:"healthPort"`
 	ReadyPort   int `json:"readyPort"`
 	MetricsPort int `json:"metricsPort"`
-	// Lameduck says that the server goes on answering for a while after it is told to stop.
-	Lameduck bool `json:"lameduck"`
 	// Reads names what the server lists and watches with its Pod's account: "services", "pods" and "imports".
 	Reads []string `json:"reads"`
 }
@@ -119,12 +116,6 @@ func (f *File) Needs() Needs {
 		DNSPort:    f.mainPort(),
 		HealthPort: f.httpPort("health", ":8080"), ReadyPort: f.httpPort("ready", ":8181"), MetricsPort: f.httpPort("prometheus", "localhost:9153"),
 		Reads: []string{},
-	}
-	for _, health := range f.uses("health") {
-		if args, _ := health.option("lameduck"); len(args) == 1 {
-			duration, err := time.ParseDuration(args[0])
-			needs.Lameduck = needs.Lameduck || err == nil && duration > 0
-		}
 	}
 	for _, kubernetes := range f.uses("kubernetes") {
 		_, hasLogin := kubernetes.option("kubeconfig")

@@ -17,5 +17,4 @@ needs:
   healthPort: 8080
   readyPort: 8181
   metricsPort: 9153
-  lameduck: true
   reads: [imports, pods, services]

@@ -39,6 +39,7 @@ spec:
       # The node's resolvers, since the cluster's may be this very server.
       dnsPolicy: Default
       enableServiceLinks: false
+      terminationGracePeriodSeconds: 60
       nodeSelector:
         kubernetes.io/os: linux
       {{- if .Values.clusterDNS }}
@@ -90,11 +91,12 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           {{- end }}
-          {{- if and (not $needs.lameduck) (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
-          # Nodes go on sending queries for a moment after a Pod is told to stop.
+          {{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+          # A node remembers for 30 s which server had a query from a port, and sends the next from that port there too,
+          # for as long as that server is ready. Only then is it safe to stop.
           lifecycle:
             preStop:
-              sleep: {seconds: 5}
+              sleep: {seconds: 32}
           {{- end }}
           resources:
             requests: {cpu: 100m, memory: 70Mi}
