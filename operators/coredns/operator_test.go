@@ -284,8 +284,8 @@ func TestATenantBorrowsNoRights(t *testing.T) {
 		dns.patch(`"clusterDNS": null, "clusterIP": null, "corefile": null, "patches": null`+", %s", c.spec)
 		dns.await("Stalled", c.reason, c.phrase)
 	}
-	if now, _ := dns.corefile(); now != name || dns.Status.Revision != 1 || len(dns.roles()) > 0 {
-		t.Errorf("refused specs have made ConfigMap %s, revision %d and the roles %s", now, dns.Status.Revision, dns.roles())
+	if now, _ := dns.corefile(); now != name || dns.deployment().Spec.Template.Spec.HostPID || len(dns.roles()) > 0 {
+		t.Errorf("refused specs have made ConfigMap %s, the roles %s and %+v", now, dns.roles(), dns.deployment().Spec)
 	}
 
 	t.Log("What serves is repaired even while the spec is refused.")
