@@ -78,5 +78,5 @@ func printAdoption(w io.Writer, mood string, plan admin.Adoption) {
 		return
 	}
 	say(w, "%s hand Helm release %s, of chart %s %s, over to %s", mood, plan.Object.Name, plan.Chart, plan.Version, plan.Object)
-	printDifferences(w, plan.Differences)
+	say(w, "%d of the release's objects stay as they are.", printChanged(w, plan.Differences))
 }

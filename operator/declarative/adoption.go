@@ -98,3 +98,8 @@ func (p *plan) isHelmsHook(live *unstructured.Unstructured) bool {
 	_, isHook := render.ParseHook(live)
 	return p.Cause == revision.Adoption && isHook && holds(p.Hooks, live)
 }
+
+// wasHelms reports whether Helm has marked a live object as part of the release that the instance adopted.
+func (p *pass) wasHelms(plan *plan, live *unstructured.Unstructured) bool {
+	return plan.Adopted > 0 && (&helmrelease.Release{Namespace: p.namespace, Name: p.name}).Owns(live)
+}

@@ -10,7 +10,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/operon-dev/operon/internal/declarative/helmrelease"
 	"github.com/operon-dev/operon/internal/declarative/render"
 	"github.com/operon-dev/operon/operator"
 )
@@ -29,7 +28,7 @@ func (p *pass) applyCRDs(ctx context.Context, plan *plan) error {
 		marks := live.GetAnnotations()
 		theirs, err := semver.NewVersion(marks[releaseAnnotation])
 		if err != nil {
-			return plan.Adopted > 0 // Someone else installed it, and goes on upgrading it.
+			return p.wasHelms(plan, live) // Otherwise someone else installed it, and goes on upgrading it.
 		}
 		ours, err := semver.NewVersion(plan.Version)
 		return err == nil && (ours.GreaterThan(theirs) || ours.Equal(theirs) && marks[appliedForAnnotation] == instance)
@@ -98,8 +97,7 @@ func (p *pass) find(ctx context.Context, plan *plan, object *unstructured.Unstru
 		return nil, false, clash
 	}
 	// Helm does not mark hooks as a release's. Those that it lists are taken at the adoption, and no others.
-	fromHelm := plan.Adopted > 0 && (&helmrelease.Release{Namespace: p.namespace, Name: p.name}).Owns(live)
-	if fromHelm || plan.isHelmsHook(live) || p.Adopt != nil && p.Adopt(live) {
+	if p.wasHelms(plan, live) || plan.isHelmsHook(live) || p.Adopt != nil && p.Adopt(live) {
 		return live, true, nil
 	}
 	return nil, false, clash
@@ -135,14 +133,6 @@ func (p *pass) health(children []*unstructured.Unstructured) error {
 	const shown = 5
 	faults = slices.DeleteFunc(faults, func(err error) bool { return err == nil })
 	return errors.Join(faults[:min(len(faults), shown)]...)
-}
-
-// stallIfMalformed spares the API server the retries of an object that it will never take.
-func stallIfMalformed(err error) error {
-	if status, refused := errors.AsType[*apierrors.StatusError](err); refused && isMalformed(status) {
-		return operator.Stall(reasonInvalidChild, "%w", err)
-	}
-	return err
 }
 
 // deleteObjects is for a release with hooks that run once its objects are gone. Otherwise they go with the instance.

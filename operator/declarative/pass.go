@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/operon-dev/operon/internal/declarative/guard"
 	"github.com/operon-dev/operon/internal/declarative/render"
 	"github.com/operon-dev/operon/internal/declarative/revision"
 	"github.com/operon-dev/operon/operator"
@@ -19,6 +20,8 @@ import (
 
 const (
 	reasonAdoptionRefused    = "AdoptionRefused"
+	reasonChannelWentBack    = "ChannelWentBack"
+	reasonKindUnavailable    = "KindUnavailable"
 	reasonDeleting           = "Deleting"
 	reasonHookFailed         = "HookFailed"
 	reasonHookRunning        = "HookRunning"
@@ -170,11 +173,25 @@ func (p *pass) finalize(ctx context.Context) error {
 		return nil
 	}
 	stored, err := p.read(ctx, entry)
-	if err != nil || len(hooksFor(stored.Hooks, render.PreDelete))+len(hooksFor(stored.Hooks, render.PostDelete)) == 0 {
+	if err != nil {
 		return err
 	}
-	plan, err := p.open(ctx, entry)
+	// Only the hooks are applied, so only they and what they may use are judged. A Secret that the rest borrowed may be gone.
+	var hooks []*unstructured.Unstructured
+	for _, hook := range slices.Concat(hooksFor(stored.Hooks, render.PreDelete), hooksFor(stored.Hooks, render.PostDelete)) {
+		hooks = append(hooks, hook.Object)
+	}
+	if len(hooks) == 0 {
+		return nil
+	}
+	needless := func(object *unstructured.Unstructured) bool {
+		return !guard.CountsOn(object) && !slices.Contains(hooks, object)
+	}
+	judged := *stored
+	judged.CRDs, judged.Objects, judged.Hooks = nil, slices.DeleteFunc(slices.Clone(stored.Objects), needless), slices.DeleteFunc(slices.Clone(stored.Hooks), needless)
+	plan, err := p.planOf(ctx, &judged)
 	if err == nil {
+		plan.entry, plan.Objects = entry, stored.Objects
 		err = p.uninstall(ctx, plan)
 	}
 	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {

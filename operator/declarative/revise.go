@@ -10,12 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"github.com/Masterminds/semver/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/operon-dev/operon/internal/declarative/releases"
-	"github.com/operon-dev/operon/internal/declarative/render"
 	"github.com/operon-dev/operon/internal/declarative/revision"
 	"github.com/operon-dev/operon/operator"
 )
@@ -87,12 +86,25 @@ func (p *pass) decide(ctx context.Context, last *revision.Content, spec json.Raw
 		return nil, err
 	case want.inputs == last.Inputs && !renewed:
 		return nil, nil
+	case p.channelWentBack(last, want.release.Version):
+		return nil, operator.Stall(reasonChannelWentBack, "the channel now leads to version %s, which is lower than %s; to go there, or to stay, set spec.version",
+			want.release.Version, last.Version)
 	}
 	cause := revision.Install
 	if p.history.Latest(revision.Applied) != nil || last.Cause != "" && last.Cause != revision.Install || last.Cause == "" && p.Status.Revision > 0 {
 		cause = revision.Upgrade
 	}
 	return p.render(ctx, want, cause)
+}
+
+// channelWentBack reports whether a downgrade is none of the author's doing, as when a source is taken away.
+func (p *pass) channelWentBack(last *revision.Content, version string) bool {
+	var before Spec
+	if json.Unmarshal(last.Spec, &before) != nil || before.Version+p.Spec.Version != "" || before.Channel != p.Spec.Channel {
+		return false
+	}
+	from, err := semver.NewVersion(last.Version)
+	return err == nil && semver.MustParse(version).LessThan(from)
 }
 
 func (p *pass) wish(ctx context.Context) (*wish, error) {
@@ -163,51 +175,6 @@ func (p *pass) add(ctx context.Context, content *revision.Content) error {
 
 // nextNumber goes on counting even if the revisions have been deleted.
 func (p *pass) nextNumber() int64 { return max(p.history.Highest(), p.Status.Revision) + 1 }
-
-// try refuses a revision that could be applied only in part, as far as a dry run can tell.
-func (p *pass) try(ctx context.Context, plan *plan) error {
-	if err := p.children.Prepare(ctx, plan.All()...); err != nil {
-		return err
-	}
-	defined := map[string]bool{}
-	for _, crd := range plan.CRDs {
-		defined[render.DefinitionOf(crd).Kind.String()] = true
-	}
-	for i, object := range slices.Concat(plan.Objects, plan.Hooks) {
-		live, adoptable, err := p.find(ctx, plan, object)
-		if err != nil {
-			return err
-		}
-		// A hook is made anew, and the schema of a kind that the release defines may be about to change.
-		if i >= len(plan.Objects) || adoptable || defined[kindOf(object)] || p.recreates(live, object) {
-			continue
-		}
-		if err := judgeTrial(p.children.Try(ctx, object)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// judgeTrial passes over the refusals that the release's other objects may lift, as of a Pod whose account is not there yet.
-func judgeTrial(err error) error {
-	status, refused := errors.AsType[*apierrors.StatusError](err)
-	switch {
-	case !refused:
-		return err
-	case isMalformed(status):
-		return operator.Stall(reasonInvalidChild, "%w", err)
-	case apierrors.IsForbidden(status) || apierrors.IsInvalid(status) || apierrors.IsInternalError(status) || apierrors.IsBadRequest(status):
-		return nil
-	}
-	return err
-}
-
-// isMalformed is true of a refusal that is about the object alone.
-func isMalformed(status *apierrors.StatusError) bool {
-	text := status.Error()
-	return apierrors.IsInvalid(status) && !strings.Contains(text, "already allocated") || strings.Contains(text, "failed to create typed patch object")
-}
 
 // leftovers names what earlier hooks may have made and the next revision does not mention. Helm leaves those too.
 func leftovers(last, next *revision.Content) (left []*unstructured.Unstructured) {

@@ -6,8 +6,11 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/operon-dev/operon/internal/declarative/guard"
 	"github.com/operon-dev/operon/internal/declarative/releases"
@@ -93,11 +96,47 @@ func (p *pass) checkRights(ctx context.Context, plan *plan) error {
 			object.SetNamespace("")
 		}
 	}
+	if err := p.meet(ctx, judge.Check(objects)); err != nil {
+		return err
+	}
+	for _, object := range objects {
+		if guard.CountsOn(object) {
+			if _, _, err := p.find(ctx, plan, object); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// checkClaims refuses a StatefulSet that would mount, and perhaps delete, claims which are there before it. Live may be nil.
+func (p *pass) checkClaims(ctx context.Context, set, live *unstructured.Unstructured) error {
+	if templates, _, _ := unstructured.NestedSlice(set.Object, "spec", "volumeClaimTemplates"); len(templates) == 0 || p.allowed.Has(guard.Secrets, p.namespace) {
+		return nil
+	}
+	var claims metav1.PartialObjectMetadataList
+	claims.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaimList"))
+	if err := p.client.List(ctx, &claims, client.InNamespace(set.GetNamespace())); apierrors.IsForbidden(err) {
+		return missingPermission(ctx, "list", corev1.Resource("persistentvolumeclaims"), set.GetNamespace())
+	} else if err != nil {
+		return err
+	}
+	var names []string
+	for _, claim := range claims.Items {
+		names = append(names, claim.Name)
+	}
+	return p.meet(ctx, guard.Guard{Namespace: p.namespace}.CheckClaims(set, live, names))
+}
+
+// meet returns nil if each need is for something that is offered to the instance, or is its own.
+func (p *pass) meet(ctx context.Context, needs []guard.Need) error {
 	var lacking []guard.Need
-	for _, need := range judge.Check(objects) {
+	for _, need := range needs {
+		if need.Malformed {
+			return operator.Stall(reasonInvalidChild, "%s", need.Why)
+		}
 		if ref := need.Borrows; ref != nil {
-			borrowed := named("v1", ref.Kind, ref.Namespace, ref.Name)
-			live, err := p.children.Read(ctx, borrowed)
+			live, err := p.children.Read(ctx, named("v1", ref.Kind, ref.Namespace, ref.Name))
 			if err != nil && !apierrors.IsNotFound(err) {
 				return err
 			}
@@ -110,13 +149,6 @@ func (p *pass) checkRights(ctx context.Context, plan *plan) error {
 	}
 	if len(lacking) > 0 {
 		return p.notAllowed(ctx, lacking)
-	}
-	for _, object := range objects {
-		if guard.CountsOn(object) {
-			if _, _, err := p.find(ctx, plan, object); err != nil {
-				return err
-			}
-		}
 	}
 	return nil
 }

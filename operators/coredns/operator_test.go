@@ -303,7 +303,7 @@ func TestACorefileThatDoesNotStartReplacesNothing(t *testing.T) {
 	good, _ := dns.corefile()
 
 	dns.patch(`"corefile": ". {\n cache -1\n}"`)
-	dns.decide(simulated.Failed, "starting\nplugin/cache: no such TTL\n")
+	dns.decide(simulated.Failed, "starting\nplugin/cache: no such TTL\nmaxprocs: Leaving GOMAXPROCS=2\n")
 	dns.await("Stalled", "ServerFailed", "does not start: plugin/cache: no such TTL; the earlier servers are kept")
 	bad, _ := dns.corefile()
 	dns.get(good, &corev1.ConfigMap{})

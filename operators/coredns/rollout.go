@@ -94,9 +94,18 @@ func failureOf(pod *corev1.Pod) string {
 		case waiting != nil && slices.Contains([]string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}, waiting.Reason):
 			return fmt.Sprintf("its node cannot get the image %s", c.Image)
 		case ended != nil:
-			log := strings.TrimSpace(ended.Message)
-			return cmp.Or(log[strings.LastIndex(log, "\n")+1:], fmt.Sprintf("%s, with exit status %d", ended.Reason, ended.ExitCode))
+			return cmp.Or(lastWords(ended.Message), fmt.Sprintf("%s, with exit status %d", ended.Reason, ended.ExitCode))
 		}
 	}
 	return ""
+}
+
+// lastWords returns the last line of a log that is not routine. The error is on another stream than those, and may come before them.
+func lastWords(log string) (last string) {
+	for line := range strings.Lines(log) {
+		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "maxprocs:") && !strings.HasPrefix(line, "[INFO]") {
+			last = line
+		}
+	}
+	return last
 }

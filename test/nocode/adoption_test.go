@@ -5,9 +5,11 @@ import (
 	"compress/gzip"
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -47,8 +49,13 @@ func (a *author) installAsHelm(chart string, values map[string]any) {
 
 func TestAHelmReleaseIsAdoptedWithNoRestart(t *testing.T) {
 	a := newAuthor(t, "adopter")
-	a.init("--helm", a.copyOf("shop"))
-	a.run("-n", a.namespace)
+	const crd = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: tills.example.com}, spec: {group: example.com,
+  scope: Namespaced, names: {kind: Till, plural: tills}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, description: %s}}}]}}`
+	chart := a.copyOf("shop")
+	check(t, os.CopyFS(chart, fstest.MapFS{"crds/till.yaml": {Data: fmt.Appendf(nil, crd, "older")}}))
+	a.up.Apply(t, fmt.Sprintf(crd, "newer"))
+	a.init("--helm", chart, "--allow", "cluster")
+	a.run()
 	a.installAsHelm(a.copyOf("shop", "1.0.0", "0.9.0"), map[string]any{"replicas": 2, "cache": map[string]any{"enabled": true}})
 	hooks := a.watchHooks()
 	state := func() string {
@@ -74,4 +81,6 @@ func TestAHelmReleaseIsAdoptedWithNoRestart(t *testing.T) {
 	hooks("pre-upgrade")
 	a.awaitGone("v1", "Service", "web-cache")
 	a.awaitField("Secret", "web", "data.password", password)
+	t.Log("A CRD that was not Helm's stays as it is.")
+	a.mustSay(a.kubectl("get", "crd/tills.example.com", "-o", "jsonpath={.spec}"), "newer")
 }

@@ -3,6 +3,7 @@ package nocode
 import (
 	"encoding/base64"
 	"errors"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -52,10 +53,14 @@ func TestAChartIsRenderedOncePerChange(t *testing.T) {
 
 	t.Log("A change that is refused touches nothing, and the last revision is still repaired.")
 	for spec, says := range map[string][]string{
-		patch("Ingress", "metadata: {labels: {a: b}}"): {"RenderFailed", "spec.patches[0]: it matches nothing"},
-		"values: {greeting: '{{ fail \"no\" }}'}":      {"RenderFailed", "templates/shop.yaml"},
-		"values: {greeting: changed, replicas: -1}":    {"InvalidChild", "spec.replicas"},
-		patch("Deployment", "spec: {replica: 2}"):      {"InvalidChild", ".spec.replica"},
+		patch("Ingress", "metadata: {labels: {a: b}}"):                                                            {"RenderFailed", "spec.patches[0]: it matches nothing"},
+		"values: {greeting: '{{ fail \"no\" }}'}":                                                                 {"RenderFailed", "templates/shop.yaml"},
+		"values: {greeting: changed, replicas: -1}":                                                               {"InvalidChild", "spec.replicas"},
+		patch("Deployment", "spec: {replica: 2}"):                                                                 {"InvalidChild", ".spec.replica"},
+		patch("Secret", "data: {key: not base64}"):                                                                {"InvalidChild", "illegal base64"},
+		patch("ConfigMap", "metadata: {labels: {key: open sesame}}"):                                              {"InvalidChild", "metadata.labels: Invalid value: a valid label"},
+		patch("Deployment", "spec: {template: {spec: {containers: [{name: shop, env: [{name: A, value: 1}]}]}}}"): {"InvalidChild", "spec.containers.env.value"},
+		patch("Deployment", `[{"op": "replace", "path": "/apiVersion", "value": "apps/v1beta1"}]`):                {"KindUnavailable", "Deployment web is of apps/v1beta1"},
 		"version: 9.9.9": {"ReleaseNotFound", "the versions are 1.0.0"},
 		"values: {extraObjects: [" + networkPolicy + "]}":     {"PermissionMissing", "create networkpolicies.networking.k8s.io in namespace " + a.namespace},
 		patch("RoleBinding", "roleRef: {name: someone-else}"): {"NotAllowed", "rbac="},
@@ -94,6 +99,12 @@ func TestAChartIsRenderedOncePerChange(t *testing.T) {
 	a.operon("init", "--helm", a.copyOf("shop", "1.0.0", "1.1.0"))
 	a.awaitRevision(7, "1.1.0")
 	hooks("pre-upgrade", "pre-upgrade", "pre-upgrade", "pre-upgrade")
+
+	t.Log("A channel that goes back takes nothing with it.")
+	check(t, os.RemoveAll(filepath.Join(a.dir, "releases", "1.1.0")))
+	if status := a.await("ChannelWentBack", "version 1.0.0, which is lower than 1.1.0"); status.Version != "1.1.0" {
+		t.Errorf("it is at version %s", status.Version)
+	}
 
 	a.kubectl("delete", a.kind+"/web")
 	hooks("pre-delete", "post-delete")

@@ -4,18 +4,21 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/operon-dev/operon/internal/testbed"
 )
 
 func TestAnAuthorBorrowsNoRights(t *testing.T) {
 	a := newAuthor(t, "tenant")
 	allowed := a.up.Namespace(t)
-	a.init("--helm", a.copyOf("shop", "if .Values.cache.enabled }}", `if .Values.cache.enabled }}
+	a.init("--helm", a.copyOf("shop", "kind: Deployment", "kind: {{ default \"Deployment\" .Values.kind }}", "if .Values.cache.enabled }}", `if .Values.cache.enabled }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: {{ .Release.Namespace }}}`), "--allow", "cluster="+allowed)
 	wide, other := a.in(allowed), a.in(a.up.Namespace(t))
 	a.run()
+	hooks := a.watchHooks()
 	a.kubectl("create", "secret", "generic", "theirs", "--from-literal=password=not-for-you")
 	a.kubectl("create", "serviceaccount", "deployer")
 	a.set("")
@@ -53,6 +56,15 @@ metadata: {name: {{ .Release.Namespace }}}`), "--allow", "cluster="+allowed)
 	a.kubectl("annotate", "secret/theirs", "operon.dev/usable-by=db, web")
 	a.set("values: {existingSecret: theirs}")
 	a.awaitRevision(2, "1.0.0")
+
+	t.Log("A StatefulSet takes no claim that is there before it.")
+	a.up.Apply(t, "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data-db-0}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}", "-n", a.namespace)
+	a.set("values: {extraObjects: [{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec: {volumeClaimTemplates: [{metadata: {name: data}}]}}]}")
+	a.await("NotAllowed", "StatefulSet db would take PersistentVolumeClaim data-db-0")
+
+	t.Log("The hooks for deletion run though what was borrowed is gone.")
+	a.kubectl("delete", "secret/theirs", a.kind+"/web", "--timeout="+testbed.Patience.String())
+	hooks("pre-install", "post-install", "pre-upgrade", "pre-delete", "post-delete")
 
 	t.Log("Where the admin allows it, children lie outside the namespace. They have no owner reference, and go with their parent.")
 	wide.set("values: {cache: {enabled: true}, extraObjects: [%s]}", elsewhere)

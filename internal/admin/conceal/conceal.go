@@ -10,11 +10,13 @@ import (
 	"encoding/base64"
 	"fmt"
 	"maps"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
 
 	"github.com/operon-dev/operon/internal/manifest"
 )
@@ -129,13 +131,18 @@ func (s *Secrets) data(data any, encoded bool) any {
 	return shown
 }
 
-// document treats text as the YAML or JSON that it holds, and shows that in its place.
+// document treats text as the YAML or JSON that it holds. It stays text, and is written anew only if it has a secret.
 func (s *Secrets) document(text string, at place) any {
 	var value any
 	if documents, err := manifest.Parse("", []byte(text)); err != nil || len(documents) != 1 || documents[0].Decode(&value) != nil {
 		return s.hide(text)
 	}
-	return s.value(value, at)
+	shown := s.value(value, at)
+	if reflect.DeepEqual(shown, value) {
+		return text
+	}
+	written, _ := yaml.Marshal(shown) // It was decoded from YAML.
+	return string(written)
 }
 
 func (s *Secrets) value(value any, at place) any {

@@ -39,8 +39,8 @@ func TestSecretsAreHiddenWhereverTheyLie(t *testing.T) {
 }
 
 func TestADiffStillShowsWhatChanges(t *testing.T) {
-	spec := fieldsOf(t, "{apiKey: first-one, existingSecret: mine, password: first-one, replicas: 2, token: second-one}")
-	const want = "map[apiKey:(hidden 1) existingSecret:mine password:(hidden 1) replicas:2 token:(hidden 2)]"
+	spec := fieldsOf(t, "{apiKey: first-one, existingSecret: mine, password: first-one, patch: '{a: 1}', replicas: 2, token: second-one}")
+	const want = "map[apiKey:(hidden 1) existingSecret:mine password:(hidden 1) patch:{a: 1} replicas:2 token:(hidden 2)]"
 	if got := fmt.Sprint(Learn(nil, spec).Spec(spec)); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}

@@ -228,7 +228,7 @@ roleRef:
 		"everywhere keep[rbac.authorization.k8s.io] [rolebindings] []",
 		"keep[apps] [daemonsets] []", "keep[apps] [deployments] []", "keep[gateway.networking.k8s.io] [gateways] []",
 		"keep[networking.k8s.io] [ingresses] []", "keep[keda.sh] [scaledobjects] []", "keep[apps] [statefulsets] []",
-		"get,list[] [configmaps] []",
+		"get,list[] [configmaps] []", "get,list[] [persistentvolumeclaims] []",
 		"everywhere get,list[] [nodes nodes/stats] []", "everywhere update[coordination.k8s.io] [leases] []",
 		"everywhere bind[rbac.authorization.k8s.io] [roles] [extension-apiserver-authentication-reader]",
 	}

@@ -60,7 +60,7 @@ type findings struct {
 	needs     []guard.Need
 	unknown   []string
 
-	hasClusterRoles, mountsClaims bool
+	hasClusterRoles bool
 }
 
 // Rules returns the permissions for all that the releases can render or look up, optional parts and hooks included.
@@ -87,8 +87,8 @@ func Rules(ctx context.Context, releases ...*render.Release) (Rights, error) {
 	for _, s := range f.lookups {
 		rights.add(f.ruleFor(s.kind, "get", "list"), f.isWide(s), "Answer the look-up of a %s by %s.", s.kind.Kind, s.origin)
 	}
-	if f.mountsClaims {
-		rights.add(f.ruleFor(schema.GroupKind{Kind: "PersistentVolumeClaim"}, "get"), false, "See whether a claim that values name is offered to the instance.")
+	if slices.ContainsFunc(f.made, func(s sighting) bool { return s.kind.Kind == "StatefulSet" }) {
+		rights.add(f.ruleFor(schema.GroupKind{Kind: "PersistentVolumeClaim"}, "get", "list"), false, "See whether a new StatefulSet would take someone else's claims.")
 	}
 	for _, g := range f.granted {
 		rights.add(g.rule, g.wide, "Hold what a role %s grants, in order to grant it.", madeBy(g.origin, "of the release", "from %s"))

@@ -56,7 +56,6 @@ func (f *findings) scanTemplate(file, template string) {
 		f.lookups = append(f.lookups, sighting{schema.FromAPIVersionAndKind(call[1], call[2]).GroupKind(), strings.HasPrefix(call[3], `"`), file})
 	}
 	text := skeleton(template)
-	f.mountsClaims = f.mountsClaims || strings.Contains(text, "claimName:")
 	if value := wholeValue.FindStringSubmatch(template); value != nil && !topField.MatchString(text) && !isHelper(file) {
 		f.unknown = append(f.unknown, "The value "+value[1]+" holds whole objects, whose kinds need rules of their own.")
 	}

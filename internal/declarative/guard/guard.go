@@ -6,6 +6,8 @@
 package guard
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -40,6 +42,8 @@ type Need struct {
 	Why string
 	// Borrows, if it is set, is a Secret or a claim whose owner's consent does as well as the allowance.
 	Borrows *Ref
+	// Malformed says that the object could not be judged, which is most likely a mistake of its author's.
+	Malformed bool
 }
 
 // A Baseline is what a release has by default. The zero value has nothing.
@@ -198,8 +202,13 @@ func surveyOf(objects []*unstructured.Unstructured) *survey {
 func (s *survey) decode(ref Ref, word Word, fields map[string]any, into any) bool {
 	err := runtime.DefaultUnstructuredConverter.FromUnstructured(fields, into)
 	if err != nil {
-		// The decoder's own words might quote a value.
-		s.needs = append(s.needs, Need{Word: word, Why: ref.String() + " has a field of the wrong type, and so cannot be judged"})
+		// That decoder names no field, and might quote a value.
+		field := "a field"
+		encoded, _ := json.Marshal(fields) // They were decoded from JSON.
+		if fault, named := errors.AsType[*json.UnmarshalTypeError](json.Unmarshal(encoded, into)); named {
+			field = "a value for " + fault.Field
+		}
+		s.needs = append(s.needs, Need{Word: word, Why: fmt.Sprintf("%s has %s of the wrong type", ref, field), Malformed: true})
 	}
 	return err == nil
 }

@@ -67,7 +67,7 @@ func TestCheck(t *testing.T) {
 		"a clone of a claim":                       {"StatefulSet s spec: {volumeClaimTemplates: [{spec: {dataSource: {kind: PersistentVolumeClaim, name: data}}}]}", "secrets: StatefulSet s uses PersistentVolumeClaim data"},
 		"a forged record":                          {"Secret s metadata: {labels: {owner: helm}}", "secrets: Secret s would pass for a record"},
 		"the node, from any depth":                 {"CronJob c spec: {jobTemplate: {spec: {template: {spec: {hostPID: true, containers: []}}}}}", "host: CronJob c reaches its node (host namespaces)"},
-		"a Pod that cannot be read":                {pod("hostPID: maybe"), "host: Pod p has a field of the wrong type"},
+		"a Pod that cannot be read":                {pod("hostPID: maybe"), "host: Pod p has a value for spec.hostPID of the wrong type"},
 		"another namespace":                        {"ConfigMap other/c", "cluster: ConfigMap c is in namespace other"},
 		"others' traffic":                          {"Service s spec: {externalIPs: [192.0.2.1]}", "cluster: Service s has externalIPs"},
 		"a way to any address":                     {"Endpoints e", "cluster: Endpoints e can lead"},
@@ -140,5 +140,16 @@ func TestParseRefusesWhatIsNoAllowance(t *testing.T) {
 		if _, err := Parse([]string{entry}); err == nil || !strings.Contains(err.Error(), fmt.Sprintf("%q", entry)) {
 			t.Errorf("%q: %v", entry, err)
 		}
+	}
+}
+
+func TestAStatefulSetTakesNoClaimOfAnothers(t *testing.T) {
+	set := parse(t, "StatefulSet db spec: {replicas: 0, volumeClaimTemplates: [{metadata: {name: data-my}}]}")[0]
+	claims := []string{"data-my-db-7", "data-my-db-other-0", "logs-db-0"}
+	if needs := (Guard{}).CheckClaims(set, nil, claims); len(needs) != 1 || needs[0].Borrows.Name != "data-my-db-7" {
+		t.Errorf("a new one needs %v", needs)
+	}
+	if needs := (Guard{}).CheckClaims(set, set, claims); len(needs) > 0 {
+		t.Errorf("one that exists needs %v", needs)
 	}
 }

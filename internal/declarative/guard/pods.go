@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -80,4 +81,26 @@ func eachMapping(field string, value any, visit func(field string, fields map[st
 func textOf(value any) string {
 	text, _ := value.(string)
 	return text
+}
+
+// CheckClaims returns what a StatefulSet needs for the claims of its namespace that it would take for its own, at any size.
+// Those of the StatefulSet as it already is, which may be nil, are the instance's.
+func (g Guard) CheckClaims(wanted, live *unstructured.Unstructured, claims []string) (needs []Need) {
+	for _, claim := range claims {
+		if takesClaim(wanted, claim) && (live == nil || !takesClaim(live, claim)) {
+			needs = append(needs, g.borrow(refOf(wanted).String()+" would take", Ref{claimKind, wanted.GetNamespace(), claim})...)
+		}
+	}
+	return g.lacking(needs)
+}
+
+// takesClaim reports whether a claim has the name TEMPLATE-STATEFULSET-ORDINAL.
+func takesClaim(set *unstructured.Unstructured, claim string) bool {
+	templates, _, _ := unstructured.NestedSlice(set.Object, "spec", "volumeClaimTemplates")
+	return slices.ContainsFunc(templates, func(template any) bool {
+		fields, _ := template.(map[string]any)
+		name, _, _ := unstructured.NestedString(fields, "metadata", "name")
+		ordinal, matches := strings.CutPrefix(claim, name+"-"+set.GetName()+"-")
+		return matches && strings.Trim(ordinal, "0123456789") == ""
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -38,7 +39,10 @@ func Operator(p *project.Project) (operator.Operator, error) {
 // Rules returns what the operator needs whatever its releases hold, but for its lease.
 func Rules(kind schema.GroupVersionKind, plural string) []declared.Rule {
 	own := declared.Controller{Kind: declared.Kind{GroupVersionKind: kind, Resource: plural, Namespaced: true}, HasFinalize: true, HasDynamic: true}
-	return append(own.Rules(), revision.Rule())
+	return append(own.Rules(), revision.Rule(), declared.Rule{
+		PolicyRule: rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"persistentvolumeclaims"}, Verbs: []string{"get"}},
+		Reason:     "See whether a claim that a value or a patch names is offered to the instance.",
+	})
 }
 
 type controller struct{ Engine declarative.Engine }

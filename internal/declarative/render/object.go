@@ -95,10 +95,12 @@ func decode(document manifest.Document) (any, error) {
 	return content, nil
 }
 
+var kindName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9-]*$`)
+
 // check refuses what the getters of package unstructured would silently read as empty.
 func (o object) check() error {
-	if version, err := schema.ParseGroupVersion(o.GetAPIVersion()); err != nil || version.Version == "" || o.GetKind() == "" {
-		return errors.New("an object needs a kind, and an apiVersion such as v1 or apps/v1")
+	if version, err := schema.ParseGroupVersion(o.GetAPIVersion()); err != nil || version.Version == "" || !kindName.MatchString(o.GetKind()) {
+		return errors.New("an object needs a kind such as ConfigMap, and an apiVersion such as v1 or apps/v1")
 	}
 	metadata, _ := o.Object["metadata"].(map[string]any)
 	if !isText(metadata["name"]) || !isText(metadata["namespace"]) {

@@ -138,6 +138,7 @@ func TestErrorsNameThePlaceAndNoSecret(t *testing.T) {
 		"the dependency db is not in charts/":                  chartOf("Chart.yaml", "{apiVersion: v2, name: app, version: 1.0.0, dependencies: [{name: db, version: 1.0.0}]}"),
 		"needs Kubernetes <1.20":                               chartOf("Chart.yaml", "{apiVersion: v2, name: app, version: 1.0.0, kubeVersion: '<1.20'}"),
 		"spec.values: this release is no chart":                files("a.yaml", stub("ConfigMap", "c", "")),
+		"needs a kind such as ConfigMap":                       files("a.yaml", stub("ConfigMap.", "c", "")),
 		"resources names a remote address":                     files("kustomization.yaml", "resources: ['https://user:"+secret+"@example.invalid/a.yaml']"),
 		"../a.yaml is outside the release":                     files("kustomization.yaml", "resources: [../a.yaml]"),
 		"helmCharts would run helm":                            files("kustomization.yaml", "helmCharts: [{name: a}]"),

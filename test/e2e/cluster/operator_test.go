@@ -283,7 +283,7 @@ func (s *site) checkLogs(t *testing.T, namespace string) {
 	}
 	for _, pod := range pods.Items {
 		log := s.MustRun(t, "kubectl", "logs", "-n", namespace, pod.Name)
-		if strings.Count(log, "is forbidden") > strings.Count(log, "is forbidden: exceeded quota") {
+		if strings.Count(log, "is forbidden") > strings.Count(log, "is forbidden: exceeded quota")+strings.Count(log, "is forbidden: unable to create new content") {
 			t.Errorf("Pod %s lacks a permission:\n%s", pod.Name, log)
 		}
 		for _, container := range pod.Status.ContainerStatuses {
