@@ -6,6 +6,7 @@
 // While a change is refused, the last revision serves.
 //
 // The kind embeds [Spec] and [Status]. The controller has an [Engine] as a field, and calls it from Reconcile and Finalize.
+// The folder examples/wiki has a whole operator.
 package declarative
 
 import (
