@@ -63,12 +63,13 @@ func (a *Admin) PlanAdoption(ctx context.Context, request AdoptionRequest) (Adop
 		return plan, err
 	}
 	plan.release, err = helmrelease.Read(ctx, a.client, key.Namespace, key.Name)
-	if errors.Is(err, helmrelease.ErrNotFound) && existing != nil && wasAdopted(ctx, existing) {
+	switch {
+	case errors.Is(err, helmrelease.ErrNotFound) && existing != nil && wasAdopted(ctx, existing):
 		plan.object = existing.Unstructured
 		return plan, nil
-	} else if errors.Is(err, helmrelease.ErrNotFound) {
+	case errors.Is(err, helmrelease.ErrNotFound):
 		return plan, fmt.Errorf("%w; 'helm list -A' shows each release's namespace, and only those that Helm keeps in Secrets can be adopted", err)
-	} else if err != nil {
+	case err != nil:
 		return plan, err
 	}
 	if err := plan.release.Settled(); err != nil {

@@ -215,11 +215,12 @@ func renderDifferences(secrets *conceal.Secrets, before, after *revision.Content
 	}
 	for _, object := range left {
 		d := Difference{Action: installplan.Remove, Object: refOf(object)}
-		if slices.Contains([]string{render.CRDKind, "PersistentVolumeClaim", "PersistentVolume", "Namespace"}, object.GetKind()) {
+		switch {
+		case slices.Contains([]string{render.CRDKind, "PersistentVolumeClaim", "PersistentVolume", "Namespace"}, object.GetKind()):
 			d.Action, d.Why = installplan.Keep, "it is no longer rendered, and may hold data"
-		} else if object.GetAnnotations()["helm.sh/resource-policy"] == "keep" {
+		case object.GetAnnotations()["helm.sh/resource-policy"] == "keep":
 			d.Action, d.Why = installplan.Keep, "it is no longer rendered, and its resource policy says so"
-		} else if slices.Contains(before.Hooks, object) {
+		case slices.Contains(before.Hooks, object):
 			d.Why = "a hook"
 		}
 		differences = append(differences, d)

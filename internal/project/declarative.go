@@ -18,8 +18,9 @@ const (
 	DefaultReleasesDir = "releases"
 	// ImageDir is where the image of a no-code operator has its operon.yaml and its releases.
 	ImageDir = "/operator"
-	// AllowVariable and SourceVariable carry [Declarative.Allow], joined by commas, and [Declarative.Source] to the operator.
-	AllowVariable  = "OPERON_ALLOW"
+	// AllowVariable carries [Declarative.Allow] to the operator, joined by commas.
+	AllowVariable = "OPERON_ALLOW"
+	// SourceVariable carries [Declarative.Source].
 	SourceVariable = "OPERON_SOURCE"
 )
 

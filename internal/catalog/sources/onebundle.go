@@ -23,17 +23,18 @@ func (o Opener) OpenBundle(ctx context.Context, src string) (*bundle.Bundle, err
 		o.dropIdleStores()
 		return o.newSource(location, location.String()).puller.load(ctx, location.Address)
 	case Folder:
-		if info, err := os.Stat(src); errors.Is(err, fs.ErrNotExist) {
+		switch info, err := os.Stat(src); {
+		case errors.Is(err, fs.ErrNotExist):
 			return nil, fmt.Errorf("the folder %s does not exist; an image is named with its registry, as in example.com/bundle:1", src)
-		} else if err != nil {
+		case err != nil:
 			return nil, err
-		} else if isRendered(src, info) {
+		case isRendered(src, info):
 			from, err := convert.OnDisk(src, src)
 			if err != nil {
 				return nil, err
 			}
 			return from.Read(ctx)
-		} else if !info.IsDir() {
+		case !info.IsDir():
 			return nil, fmt.Errorf("%s is a file; name a bundle's folder, which holds %s and %s, or a chart's .tgz", src, bundle.ManifestsDir, bundle.MetadataDir)
 		}
 		b, err := bundle.Read(os.DirFS(src), ".")

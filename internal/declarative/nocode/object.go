@@ -14,7 +14,7 @@ import (
 // An Object is one of a no-code operator's, whatever its kind is called.
 type Object struct {
 	metav1.TypeMeta   `json:",inline"`
-	metav1.ObjectMeta `json:"metadata,omitempty"`
+	metav1.ObjectMeta `json:"metadata"`
 
 	Spec   Spec               `json:"spec"`
 	Status declarative.Status `json:"status,omitzero"`
@@ -30,7 +30,7 @@ type Spec struct {
 // A List is Objects of one kind.
 type List struct {
 	metav1.TypeMeta `json:",inline"`
-	metav1.ListMeta `json:"metadata,omitempty"`
+	metav1.ListMeta `json:"metadata"`
 
 	Items []Object `json:"items"`
 }

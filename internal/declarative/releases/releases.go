@@ -17,8 +17,9 @@ import (
 const (
 	// DefaultChannel is followed by whoever names no version and no channel.
 	DefaultChannel = "stable"
-	// IndexFile is generated, and ChannelsFile is the author's. Both lie beside the folders of the versions.
-	IndexFile    = "index.yaml"
+	// IndexFile is generated, and lies beside the folders of the versions.
+	IndexFile = "index.yaml"
+	// ChannelsFile lies there too, and is the author's.
 	ChannelsFile = "channels.yaml"
 )
 
