@@ -92,11 +92,14 @@ func (c *Catalog) preferWritten(folders map[string][]*folderBundle, declared map
 			isTwin := func(other *folderBundle) bool {
 				return other.Release.layout != inRendered && other.Release.Name == b.Release.Name
 			}
-			passed := b.Release.layout == inRendered && (declared[name] != nil || slices.ContainsFunc(bundles, isTwin))
-			if passed {
+			switch {
+			case b.Release.layout != inRendered:
+				return false
+			case declared[name] != nil:
 				c.warn(name, fmt.Errorf("%s: left out, since the source has %s in a catalog's own format too", b.Release.Path, name))
+				return true
 			}
-			return passed
+			return slices.ContainsFunc(bundles, isTwin)
 		})
 		if len(folders[name]) == 0 {
 			delete(folders, name)

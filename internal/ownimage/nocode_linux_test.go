@@ -31,7 +31,7 @@ func noCode(t *testing.T, manifest string) NoCode {
 		"releases/notes.txt":       {},
 		".env":                     {Data: []byte("not for the image")},
 	}))
-	p, err := project.Load(dir)
+	p, err := project.Find(dir)
 	check(t, err)
 	return NoCode{Project: p, Platforms: platforms(t, "linux/"+runtime.GOARCH), Log: io.Discard}
 }

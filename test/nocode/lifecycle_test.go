@@ -19,7 +19,7 @@ func TestAChartIsRenderedOncePerChange(t *testing.T) {
 	a := newAuthor(t, "once")
 	a.init("--helm", a.copyOf("shop"))
 	stop := a.run("-n", a.namespace)
-	a.mustSay(a.kubectl("explain", a.kind+".spec.values"), "How many Pods serve.")
+	a.mustSay(a.kubectl("explain", "app.spec.values", "--api-version", a.name+".example.com/v1"), "How many Pods serve.")
 	hooks := a.watchHooks()
 	a.set("")
 	a.awaitRevision(1, "1.0.0")
