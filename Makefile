@@ -6,6 +6,8 @@ GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 # The tests run the binary, which "go test" cannot see, so their results are never cached. "make lint" does the vetting.
 GO_TEST := go test -count=1 -vet=off -timeout=1h
 
+OPERON := $(or $(OPERON_BINARY),go tool operon)
+
 # Most tests spend their time waiting for a server.
 PARALLEL := 4
 
@@ -95,7 +97,7 @@ e2e-cluster: link ## Test on a real cluster: one of its own, which needs root, o
 	test/e2e/cluster/run $(GO_TEST) ./test/e2e/cluster
 
 test-race: link ## Run the race detector. It needs a C compiler.
-	CGO_ENABLED=1 OPERON_BINARY=$$(go tool -n operon) $(GO_TEST) -race -short $(RACE_PACKAGES)
+	CGO_ENABLED=1 OPERON_BINARY=$${OPERON_BINARY:-$$(go tool -n operon)} $(GO_TEST) -race -short $(RACE_PACKAGES)
 
 # Compiles what test-race needs, so that CI can do so while other tests wait.
 compile-race:
@@ -112,15 +114,15 @@ lint: $(GOLANGCI_LINT) ## Check formatting, go.mod, go vet and golangci-lint.
 	$(GOLANGCI_LINT) run
 
 generate: ## Write the generated files of the examples and the built-in operators, and the latter's bundles.
-	for project in $(EXAMPLES); do (cd $$project && go tool operon generate) || exit; done
-	for project in $(OPERATORS); do (cd $$project && go tool operon package -o bundle) || exit; done
+	for project in $(EXAMPLES); do (cd $$project && $(OPERON) generate) || exit; done
+	for project in $(OPERATORS); do (cd $$project && $(OPERON) package -o bundle) || exit; done
 
 check-generated: generate ## Fail if generated files were not committed.
 	@changed=$$(git status --porcelain examples operators); test -z "$$changed" || { echo "$$changed" >&2; exit 1; }
 
 # Links the binary into the go command's cache once, before several packages' tests ask for it at the same time.
 link:
-	go tool operon version
+	$(OPERON) version
 
 $(GOLANGCI_LINT):
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
