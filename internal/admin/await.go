@@ -153,12 +153,18 @@ func (plan Installation) consentsTo(message string) bool {
 	return slices.ContainsFunc(plan.Adoptions, func(adoption installplan.Adoption) bool { return adoption.Answers(message) })
 }
 
+// patience is for a package that was just resolved here, so that a failure to resolve it may be from before.
 func (r *record) patience() time.Duration {
-	if sub := r.subscription(); sub != nil {
-		unresolved := sub.Status.GetCondition(v1alpha1.SubscriptionResolutionFailed)
-		if unresolved.Status == corev1.ConditionTrue && unresolved.Reason == notSatisfiable {
-			return catalogPatience
-		}
+	sub := r.subscription()
+	if sub == nil {
+		return patience
 	}
-	return patience
+	switch unresolved := sub.Status.GetCondition(v1alpha1.SubscriptionResolutionFailed); {
+	case unresolved.Status != corev1.ConditionTrue:
+		return patience
+	case unresolved.Reason == notSatisfiable:
+		return catalogPatience
+	default:
+		return resolutionPatience // The manager may have yet to read the catalog again.
+	}
 }
