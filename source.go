@@ -18,4 +18,5 @@ import "embed"
 //go:embed internal/catalog/*/*/*[^_]????.go internal/catalog/*/*/*[^s]?.go internal/catalog/*/*/*[^e]??.go
 //go:embed operators/*/*/*/*[^_]????.go operators/*/*/*/*[^s]?.go operators/*/*/*/*[^e]??.go
 //go:embed operators/*/bundle operators/*/releases internal/*/*.tmpl instance/ssh/*.sh
+//go:embed internal/console/assets internal/console/templates internal/timeline/store/schema.sql
 var Source embed.FS

@@ -12,13 +12,14 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/operon-dev/operon/internal/admin/conceal"
+	"github.com/operon-dev/operon/internal/conceal"
 	"github.com/operon-dev/operon/internal/declarative/helmrelease"
 	"github.com/operon-dev/operon/internal/declarative/revision"
 	"github.com/operon-dev/operon/internal/lifecycle/installplan"
 	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/manifest"
 	"github.com/operon-dev/operon/internal/resolve"
+	"github.com/operon-dev/operon/internal/yamldiff"
 	"github.com/operon-dev/operon/operator"
 )
 
@@ -151,8 +152,8 @@ func (a *Admin) tryChildren(ctx context.Context, plan *Adoption) error {
 	}
 	secrets := conceal.Learn(seen, specOf(plan.object))
 	if plan.object.GetUID() == "" {
-		spec := linesOf(map[string]any{"spec": secrets.Spec(specOf(plan.object))})
-		plan.Differences = append(plan.Differences, Difference{Action: installplan.Create, Object: plan.Object, Diff: unified(nil, spec)})
+		spec := yamldiff.Lines(map[string]any{"spec": secrets.Spec(specOf(plan.object))})
+		plan.Differences = append(plan.Differences, Difference{Action: installplan.Create, Object: plan.Object, Diff: yamldiff.Unified(nil, spec)})
 	}
 	for _, pair := range pairs {
 		d := objectDifference(secrets, pair[0], pair[1])

@@ -10,11 +10,12 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/json"
 
-	"github.com/operon-dev/operon/internal/admin/conceal"
+	"github.com/operon-dev/operon/internal/conceal"
 	"github.com/operon-dev/operon/internal/declarative/revision"
 	"github.com/operon-dev/operon/internal/lifecycle/installplan"
 	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/release"
+	"github.com/operon-dev/operon/internal/yamldiff"
 )
 
 // InstanceHistory is the revisions of an object whose operator uses the declarative engine. It holds no secret.
@@ -166,8 +167,8 @@ func secretsOf(revisions []storedRevision, spec map[string]any) *conceal.Secrets
 
 // specDifference returns one difference, or none.
 func specDifference(secrets *conceal.Secrets, object Ref, before, after map[string]any) []Difference {
-	lines := func(spec map[string]any) []string { return linesOf(map[string]any{"spec": secrets.Spec(spec)}) }
-	if diff := unified(lines(before), lines(after)); diff != "" {
+	lines := func(spec map[string]any) []string { return yamldiff.Lines(map[string]any{"spec": secrets.Spec(spec)}) }
+	if diff := yamldiff.Unified(lines(before), lines(after)); diff != "" {
 		return []Difference{{Action: installplan.Update, Object: object, Diff: diff}}
 	}
 	return nil
@@ -187,7 +188,7 @@ func objectDifference(secrets *conceal.Secrets, before, after *unstructured.Unst
 	} else {
 		old, next = secrets.Object(before), secrets.Object(after)
 	}
-	if d.Diff = unified(linesOf(old), linesOf(next)); d.Diff == "" {
+	if d.Diff = yamldiff.Unified(yamldiff.Lines(old), yamldiff.Lines(next)); d.Diff == "" {
 		d.Action = installplan.Unchanged
 	}
 	return d

@@ -17,6 +17,7 @@ import (
 	"github.com/operon-dev/operon/internal/preflight"
 	"github.com/operon-dev/operon/internal/release"
 	"github.com/operon-dev/operon/internal/resolve"
+	"github.com/operon-dev/operon/internal/yamldiff"
 )
 
 // A Move is the plan of an upgrade, a rollback or an approval.
@@ -241,7 +242,7 @@ func editDiff(was, now map[string]map[string]string) string {
 				if side[1] == "" {
 					continue
 				}
-				for _, line := range linesOf(map[string]any{key: side[1]}) {
+				for _, line := range yamldiff.Lines(map[string]any{key: side[1]}) {
 					lines = append(lines, side[0]+indent+line)
 				}
 			}

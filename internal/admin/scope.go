@@ -72,6 +72,11 @@ func (a *Admin) Overview(ctx context.Context, scope Scope) ([]Operator, error) {
 	} else if seesAll {
 		return a.List(ctx, scope.chosen())
 	}
+	return a.Serving(ctx, scope)
+}
+
+// Serving returns the operators of the scope's namespace, and those that serve it from elsewhere.
+func (a *Admin) Serving(ctx context.Context, scope Scope) ([]Operator, error) {
 	own, ownErr := a.List(ctx, scope.Namespace)
 	if ownErr != nil && !apierrors.IsForbidden(ownErr) {
 		return nil, ownErr

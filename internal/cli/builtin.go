@@ -2,16 +2,12 @@ package cli
 
 import (
 	"fmt"
-	"log/slog"
 	"os"
 	"os/signal"
 	"path/filepath"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"go.etcd.io/etcd/server/v3/etcdmain"
-	"k8s.io/klog/v2"
-	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/operon-dev/operon/internal/localpod"
 	"github.com/operon-dev/operon/operator"
@@ -24,6 +20,7 @@ import (
 func builtinCommands() []*cobra.Command {
 	return []*cobra.Command{
 		volumeCommand(),
+		serveTimelineCommand(),
 		serveDeclarativeCommand(),
 		{
 			Use:                "etcd [etcd's flags]",
@@ -71,7 +68,6 @@ func builtinCommands() []*cobra.Command {
 }
 
 func serveOperator(cmd *cobra.Command, o operator.Operator, args []string) error {
-	ctrllog.SetLogger(logr.FromSlogHandler(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
-	klog.SetLogger(ctrllog.Log)
+	logToStderr(cmd)
 	return o.Run(cmd.Context(), args)
 }

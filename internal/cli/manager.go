@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -13,13 +12,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
-	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
@@ -29,6 +25,9 @@ import (
 	"github.com/operon-dev/operon/internal/lifecycle"
 	"github.com/operon-dev/operon/internal/lifecycle/apiroute"
 	"github.com/operon-dev/operon/internal/lifecycle/election"
+	"github.com/operon-dev/operon/internal/timeline"
+	"github.com/operon-dev/operon/internal/timeline/service"
+	"github.com/operon-dev/operon/internal/timeline/store"
 	"github.com/operon-dev/operon/internal/version"
 	"github.com/operon-dev/operon/operators"
 )
@@ -40,6 +39,8 @@ type managerFlags struct {
 	advertised                    net.IP
 	apiPort                       uint16
 	ordered                       bool
+	timelineDir                   string
+	limits                        *store.Limits
 }
 
 func managerCommand() *cobra.Command {
@@ -61,6 +62,8 @@ Without --advertise-address the cluster has no PackageManifests and no Installed
 	flags.StringVar(&f.healthAddress, "health-address", "", "`HOST:PORT` for /healthz and /readyz (default: none)")
 	flags.StringVar(&f.metricsAddress, "metrics-address", "", "`HOST:PORT` for /metrics (default: none)")
 	flags.BoolVar(&f.ordered, "ordered", false, "start an operator only once those that it depends on run")
+	flags.StringVar(&f.timelineDir, "timeline-dir", "", "`folder` in which to record the timeline while this manager leads (default: none is recorded)")
+	f.limits = addLimitFlags(flags)
 	flags.StringVar(&f.pod, "pod", "", "`name` of the Pod of 'operon setup' that this is")
 	cmd.Flag("pod").Hidden = true
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return f.run(cmd) }
@@ -74,9 +77,10 @@ func (f *managerFlags) run(cmd *cobra.Command) error {
 	if f.pod == "" && f.advertised != nil && (f.advertised.To4() == nil || f.advertised.IsUnspecified()) {
 		return usageErrorf("--advertise-address must be one IPv4 address of this machine, since it becomes the name in an ExternalName Service")
 	}
-	log := logr.FromSlogHandler(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-	ctrllog.SetLogger(log)
-	klog.SetLogger(log)
+	if f.timelineDir != "" && f.advertised == nil {
+		return usageErrorf("--timeline-dir needs --advertise-address, since a timeline is read through the API server")
+	}
+	log := logToStderr(cmd)
 	t, err := f.target.load()
 	if err != nil {
 		return err
@@ -91,9 +95,15 @@ func (f *managerFlags) run(cmd *cobra.Command) error {
 	}
 	var answering atomic.Bool
 	options.Log, options.Answering = log, answering.Store
-	options.Ready = func() { say(cmd.OutOrStdout(), "ready: leading the cluster at %s", t.Config.Host) }
-
 	parts, ctx := errgroup.WithContext(cmd.Context())
+	ready := func() { say(cmd.OutOrStdout(), "ready: leading the cluster at %s", t.Config.Host) }
+	if options.Ready = ready; f.timelineDir != "" {
+		recording := service.Options{
+			Config: t.Config, Log: log, Dir: f.timelineDir, Limits: *f.limits, Ready: ready,
+			Route: apiroute.Direct{Host: f.advertised.String(), Service: timeline.ServiceName},
+		}
+		options.Ready = func() { parts.Go(func() error { return service.Run(ctx, recording) }) }
+	}
 	parts.Go(func() error { return f.serveProbes(ctx, &answering) })
 	parts.Go(func() error { return f.serveMetrics(ctx) })
 	parts.Go(func() error { return lifecycle.Run(ctx, options) })

@@ -64,6 +64,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(upCommand(), kubectlCommand(), versionCommand(), serveCommand(), catalogCommand(), imagesCommand(), etcdCommand())
 	root.AddCommand(clusterCommands()...)
 	root.AddCommand(lifecycleCommands()...)
+	root.AddCommand(timelineCommand(), consoleCommand())
 	root.AddCommand(authorCommands()...)
 	return root
 }

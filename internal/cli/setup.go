@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -47,6 +48,7 @@ func setupCommand() *cobra.Command {
 		Use:   "setup",
 		Short: "Put the manager on a cluster, or upgrade it",
 		Long: `Run the manager in namespace ` + deploy.Namespace + `, and wait until it serves the built-in catalog.
+The recorder of the timeline runs beside it, and with --console so does a shared web console.
 
 The nodes need Operon's image: see 'operon images'. Run again, it upgrades the manager to this release, keeps every
 choice that no flag changes, and restarts no operator. --print and --chart need no cluster.
@@ -66,6 +68,12 @@ It refuses a cluster on which OLM runs, and takes over from one that is stopped.
 	flags.BoolVar(&f.print, "print", false, "print the objects as YAML, and use no cluster")
 	flags.StringVar(&f.chart, "chart", "", "write a Helm chart into `folder`, and use no cluster")
 	flags.BoolVar(&f.given.ServiceMonitor, "service-monitor", false, "with --print or --chart, add a ServiceMonitor; a cluster that has that API gets one unasked")
+	flags.StringVar((*string)(&f.given.Timeline.Volume), "timeline", "", "`volume` of the timeline: claim, scratch (lost with its Pod) or off (default: claim, if the cluster has a default StorageClass)")
+	flags.StringVar(&f.given.Timeline.StorageClass, "timeline-storage-class", "", "`name` of the StorageClass of its claim (default: the cluster's)")
+	addLimitFlags(flags)
+	flags.BoolVar(&f.given.Console.Enabled, "console", false, "run a shared web console, with sign-in by token or OIDC; --console=false removes it")
+	flags.StringVar(&f.given.Console.URL, "console-url", "", "`URL` at which browsers reach the console, which OIDC needs")
+	addOIDCFlags(flags, &f.given.Console.OIDCIssuer, &f.given.Console.OIDCClientID)
 	cmd.MarkFlagsMutuallyExclusive("print", "chart", "dry-run")
 	cmd.MarkFlagsMutuallyExclusive("print", "chart", "output")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -96,7 +104,13 @@ func (f *setupFlags) check(cmd *cobra.Command) error {
 			return fmt.Errorf("--pull-secret: the manager keeps its certificate in the Secret %s; use another name", name)
 		}
 	}
+	t := &f.given.Timeline
+	t.Age, t.Size = cmd.Flag("timeline-age").Value.String(), cmd.Flag("timeline-size").Value.String()
 	switch {
+	case cmd.Flags().Changed("timeline") && !slices.Contains([]deploy.Volume{deploy.Claim, deploy.Scratch, deploy.Off}, t.Volume):
+		return errors.New("--timeline takes claim, scratch or off")
+	case t.StorageClass != "" && (len(validation.IsDNS1123Subdomain(t.StorageClass)) > 0 || cmp.Or(t.Volume, deploy.Claim) != deploy.Claim):
+		return errors.New("--timeline-storage-class takes the name of a StorageClass, and is for --timeline claim")
 	case f.given.Replicas < 1:
 		return errors.New("--replicas must be at least 1; 'operon teardown' removes the manager")
 	case cmd.Flags().Changed("chart") && f.chart == "":
@@ -116,6 +130,17 @@ func (f *setupFlags) over(cmd *cobra.Command, c deploy.Choices) (deploy.Choices,
 		"bootstrap":       func() { c.Bootstrap = f.given.Bootstrap },
 		"api-server":      func() { c.APIServer = f.given.APIServer },
 		"service-monitor": func() { c.ServiceMonitor = f.given.ServiceMonitor },
+
+		"timeline": func() { c.Timeline.Volume = f.given.Timeline.Volume },
+		"timeline-storage-class": func() {
+			c.Timeline.Volume, c.Timeline.StorageClass = cmp.Or(f.given.Timeline.Volume, deploy.Claim), f.given.Timeline.StorageClass
+		},
+		"timeline-age":   func() { c.Timeline.Age = f.given.Timeline.Age },
+		"timeline-size":  func() { c.Timeline.Size = f.given.Timeline.Size },
+		"console":        func() { c.Console.Enabled = f.given.Console.Enabled },
+		"console-url":    func() { c.Console.URL = f.given.Console.URL },
+		"oidc-issuer":    func() { c.Console.OIDCIssuer = f.given.Console.OIDCIssuer },
+		"oidc-client-id": func() { c.Console.OIDCClientID = f.given.Console.OIDCClientID },
 	} {
 		if cmd.Flags().Changed(flag) {
 			take()
@@ -123,6 +148,12 @@ func (f *setupFlags) over(cmd *cobra.Command, c deploy.Choices) (deploy.Choices,
 	}
 	if cmd.Flags().Changed("api-server") && !c.Bootstrap {
 		return c, usageErrorf("--api-server is for --bootstrap")
+	}
+	if given := f.given.Console; !c.Console.Enabled && given.URL+given.OIDCIssuer+given.OIDCClientID != "" {
+		return c, usageErrorf("--console-url and the flags of OIDC are for --console")
+	}
+	if err := checkSignIn("--console-url", c.Console.URL, c.Console.OIDCIssuer, c.Console.OIDCClientID); err != nil {
+		return c, usageError{err}
 	}
 	return c, nil
 }
@@ -196,6 +227,9 @@ func (f *setupFlags) run(cmd *cobra.Command) error {
 		fromOLM.print(out)
 		if say(out, "Running %s.", describeManager(plan.Choices)); len(plan.Changes) == 0 {
 			say(out, "Nothing had to change.")
+		}
+		if plan.Console.Enabled {
+			say(out, "The console is Service %s/%s. To try it: kubectl port-forward -n %[1]s service/%[2]s %d", deploy.Namespace, deploy.ConsoleName, deploy.ConsolePort)
 		}
 		return nil
 	})

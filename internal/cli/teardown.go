@@ -73,6 +73,9 @@ It also clears up after 'helm uninstall', 'kubectl delete -f', and a manager tha
 			default:
 				say(out, "The manager is removed. Operators that run on: %d.", teardown.Operators)
 			}
+			for _, kept := range teardown.Kept {
+				say(out, "%s stays, with the timeline; delete it to drop that.", kept)
+			}
 			return nil
 		})
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/signal"
 	"sync"
@@ -11,11 +12,18 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/operon-dev/operon/internal/console"
 	"github.com/operon-dev/operon/internal/controlplane"
 	"github.com/operon-dev/operon/internal/controlplane/images"
+	"github.com/operon-dev/operon/internal/kubeeffect"
+	"github.com/operon-dev/operon/internal/lifecycle/apiroute"
+	"github.com/operon-dev/operon/internal/timeline"
+	"github.com/operon-dev/operon/internal/timeline/service"
+	"github.com/operon-dev/operon/internal/timeline/store"
 	"github.com/operon-dev/operon/internal/updir"
 )
 
@@ -25,6 +33,8 @@ type upFlags struct {
 	demo          bool
 	simulatePods  bool
 	allowedImages images.Patterns
+	limits        *store.Limits
+	consolePort   uint16
 }
 
 func upCommand() *cobra.Command {
@@ -32,7 +42,8 @@ func upCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Run a control plane and the manager on this machine",
-		Long: `Run a real Kubernetes API server, its controllers, a local node and the manager, in the foreground and on loopback.
+		Long: `Run a real Kubernetes API server, its controllers, a local node, the manager and the web console,
+in the foreground and on loopback.
 
 Everything is kept in one folder and outlives a restart. Ctrl-C stops every process that was started.
 The local node isolates nothing: whoever can create a Pod has your access to this machine.`,
@@ -45,6 +56,8 @@ The local node isolates nothing: whoever can create a Pod has your access to thi
 	flags.BoolVar(&f.demo, "demo", false, "install the etcd operator, and watch it replace a member that is destroyed")
 	flags.BoolVar(&f.simulatePods, "simulate-pods", false, "mark Pods that cannot run here as ready, without running them")
 	flags.Var(&f.allowedImages, "allow-image", "pull and run images that match `pattern`, in which * stands for any text; may be repeated")
+	flags.Uint16Var(&f.consolePort, "console-port", 0, "loopback `port` of the web console (default: any that is free)")
+	f.limits = addLimitFlags(flags)
 	return cmd
 }
 
@@ -56,6 +69,11 @@ func (f *upFlags) run(cmd *cobra.Command) (err error) {
 	if f.catalogs, err = checkCatalogs(f.catalogs); err != nil {
 		return err
 	}
+	listener, err := listenOnLoopback(cmd.Context(), "--console-port", f.consolePort)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
 	// Neither a second Ctrl-C nor a closed terminal may cut the stop short: processes would be left behind.
 	signal.Notify(make(chan os.Signal, 1), append(stopSignals(), syscall.SIGPIPE)...)
 
@@ -69,7 +87,7 @@ func (f *upFlags) run(cmd *cobra.Command) (err error) {
 	defer context.AfterFunc(cmd.Context(), func() { cmd.PrintErrln("Stopping") })()
 	options := controlplane.Options{Folder: claim, SimulatePods: f.simulatePods, AllowedImages: f.allowedImages}
 	err = controlplane.Run(cmd.Context(), options, func(ctx context.Context, admin *rest.Config) error {
-		return f.serve(ctx, cmd, dir, admin)
+		return f.serve(ctx, cmd, dir, admin, listener)
 	})
 	if err != nil {
 		return fmt.Errorf("%w (logs are in %s)", err, dir.Logs())
@@ -88,12 +106,20 @@ func (f *upFlags) folder(cmd *cobra.Command) (updir.Dir, error) {
 	}
 }
 
-// serve runs the manager, and the demo if it was asked for, until ctx ends.
-func (f *upFlags) serve(ctx context.Context, cmd *cobra.Command, dir updir.Dir, admin *rest.Config) error {
+// serve runs the manager, the timeline, the console, and the demo if it was asked for, until ctx ends.
+func (f *upFlags) serve(ctx context.Context, cmd *cobra.Command, dir updir.Dir, admin *rest.Config, listener net.Listener) error {
 	log := controlplane.NewLogger(dir.Log("manager"))
 	ctrllog.SetLogger(log)
-	ready := make(chan struct{})
+	ready, recording := make(chan struct{}), make(chan struct{})
+	web, link := console.NewLocal(consoleOptions(kubeeffect.Config(admin), metav1.NamespaceDefault, log), listener.Addr())
 	group, running := errgroup.WithContext(ctx)
+	group.Go(func() error { return web.Serve(running, listener) })
+	group.Go(func() error {
+		return service.Run(running, service.Options{
+			Config: admin, Log: log, Dir: dir.Timeline(), Limits: *f.limits, Ready: func() { close(recording) },
+			Route: apiroute.Direct{Host: "127.0.0.1", Service: timeline.ServiceName, Certain: true},
+		})
+	})
 	group.Go(func() error {
 		return runManager(running, managerOptions{
 			Config:   rest.CopyConfig(admin),
@@ -104,12 +130,14 @@ func (f *upFlags) serve(ctx context.Context, cmd *cobra.Command, dir updir.Dir, 
 		})
 	})
 	group.Go(func() error {
-		select {
-		case <-running.Done():
-			return nil
-		case <-ready:
+		for _, reached := range []chan struct{}{ready, recording} {
+			select {
+			case <-running.Done():
+				return nil
+			case <-reached:
+			}
 		}
-		_, _ = fmt.Fprintf(cmd.OutOrStdout(), "ready: %s, kubeconfig %s\n", admin.Host, dir.Kubeconfig())
+		_, _ = fmt.Fprintf(cmd.OutOrStdout(), "ready: %s, kubeconfig %s\nconsole: %s\n", admin.Host, dir.Kubeconfig(), link)
 		group.Go(func() error {
 			warnOfCatalogs(running, cmd, admin, f.catalogs)
 			return nil

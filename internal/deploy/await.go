@@ -23,6 +23,7 @@ import (
 	"github.com/operon-dev/operon/internal/lifecycle/election"
 	"github.com/operon-dev/operon/internal/offer"
 	"github.com/operon-dev/operon/internal/olm"
+	"github.com/operon-dev/operon/internal/timeline"
 )
 
 const (
@@ -31,6 +32,8 @@ const (
 	lastingPatience = 15 * time.Second
 	// offerPatience is how long the package server has to appear in discovery.
 	offerPatience = 30 * time.Second
+	// companionPatience allows for a volume to be made and attached.
+	companionPatience = time.Minute
 
 	revisionAnnotation = "deployment.kubernetes.io/revision"
 )
@@ -84,7 +87,7 @@ func (s *Site) Apply(ctx context.Context, plan *Plan, progress func(string)) ([]
 	}
 	var leader election.Identity
 	if err := await(ctx, progress, func(ctx context.Context) (o obstacle, err error) {
-		if o, err = s.rollout(ctx); err != nil || o.phrase != "" {
+		if o, err = s.rollout(ctx, Name); err != nil || o.phrase != "" {
 			return o, err
 		}
 		if leader, o, err = s.leader(ctx); err != nil || o.phrase != "" {
@@ -94,21 +97,51 @@ func (s *Site) Apply(ctx context.Context, plan *Plan, progress func(string)) ([]
 	}); err != nil {
 		return nil, fmt.Errorf("the manager is not running: %w\nIts objects stay, and 'kubectl logs -n %s deployment/%s' shows its log. Remove the cause and run 'operon setup' again, or give up with 'operon teardown'", err, Namespace, Name)
 	}
+	warnings := s.awaitCompanions(ctx, plan.Choices, progress)
 	if leader.Pod() == "" {
-		return []string{fmt.Sprintf("the Pods stand by, since the manager in %s leads", leader)}, nil
+		return append(warnings, fmt.Sprintf("the Pods stand by, since the manager in %s leads", leader)), nil
 	}
 	limited, cancel := context.WithTimeout(ctx, offerPatience)
 	defer cancel()
-	if err := await(limited, progress, s.packageServer); err != nil {
-		return []string{fmt.Sprintf("the API server does not reach the manager, so operators can be installed, but there are no PackageManifests for tenants to list; 'kubectl logs -n %s deployment/%s' says more", Namespace, Name)}, nil //nolint:nilerr // the manager works without
+	if await(limited, progress, func(ctx context.Context) (obstacle, error) { return s.discovered(ctx, "manager", offer.Versions()...) }) != nil {
+		warnings = append(warnings, fmt.Sprintf("the API server does not reach the manager, so operators can be installed, but there are no PackageManifests for tenants to list; 'kubectl logs -n %s deployment/%s' says more", Namespace, Name))
 	}
-	return nil, nil
+	return warnings, nil
 }
 
-func (s *Site) rollout(ctx context.Context) (obstacle, error) {
-	waiting := obstacle{phrase: "waiting for the manager's Pods"}
+// awaitCompanions returns warnings, since the manager works without them. In bootstrap mode they start with the pod network.
+func (s *Site) awaitCompanions(ctx context.Context, c Choices, progress func(string)) (warnings []string) {
+	limited, cancel := context.WithTimeout(ctx, companionPatience)
+	defer cancel()
+	expect := func(name string, apis ...schema.GroupVersion) {
+		if c.Bootstrap {
+			return
+		}
+		if err := await(limited, progress, func(ctx context.Context) (obstacle, error) {
+			if o, err := s.rollout(ctx, name); err != nil || o.phrase != "" {
+				return o, err
+			}
+			return s.discovered(ctx, "timeline", apis...)
+		}); err != nil {
+			warnings = append(warnings, fmt.Sprintf("%s does not run yet (%v); see 'kubectl describe pods -n %s -l %s=%[1]s'", name, err, Namespace, nameLabel))
+		}
+	}
+	if c.Console.Enabled {
+		expect(ConsoleName)
+	}
+	if c.Timeline.Volume != Off {
+		expect(TimelineName, timeline.Resource.GroupVersion())
+	}
+	if c.Timeline.Volume == Scratch {
+		warnings = append(warnings, "the timeline has no claim, and is lost whenever its Pod is replaced; once the cluster has a StorageClass, run 'operon setup --timeline claim'")
+	}
+	return warnings
+}
+
+func (s *Site) rollout(ctx context.Context, name string) (obstacle, error) {
+	waiting := obstacle{phrase: "waiting for the " + strings.TrimPrefix(name, "operon-") + "'s Pods"}
 	var d appsv1.Deployment
-	if err := s.client.Get(ctx, client.ObjectKey{Namespace: Namespace, Name: Name}, &d); err != nil || d.Status.ObservedGeneration < d.Generation {
+	if err := s.client.Get(ctx, client.ObjectKey{Namespace: Namespace, Name: name}, &d); err != nil || d.Status.ObservedGeneration < d.Generation {
 		return waiting, err
 	}
 	if n := *d.Spec.Replicas; d.Status.UpdatedReplicas == n && d.Status.Replicas == n && d.Status.AvailableReplicas == n {
@@ -120,13 +153,13 @@ func (s *Site) rollout(ctx context.Context) (obstacle, error) {
 		}
 	}
 	var sets appsv1.ReplicaSetList
-	if err := s.client.List(ctx, &sets, client.InNamespace(Namespace), client.MatchingLabels(Selector())); err != nil {
+	if err := s.client.List(ctx, &sets, client.InNamespace(Namespace), client.MatchingLabels(selectorOf(name))); err != nil {
 		return waiting, err
 	}
 	newest := slices.IndexFunc(sets.Items, func(set appsv1.ReplicaSet) bool {
 		return set.Annotations[revisionAnnotation] == d.Annotations[revisionAnnotation]
 	})
-	pods, err := s.pods(ctx)
+	pods, err := s.pods(ctx, name)
 	for _, pod := range pods {
 		if newest < 0 || !metav1.IsControlledBy(&pod, &sets.Items[newest]) || pod.DeletionTimestamp != nil || podutils.IsPodReady(&pod) {
 			continue
@@ -158,7 +191,7 @@ func obstacleOf(pod *corev1.Pod) obstacle {
 				"\nLoad what 'operon images save' writes onto every node, or run 'operon images push REGISTRY' and pass --registry, with --pull-secret for a private one"}
 		case ended != nil && (c.RestartCount > 1 || c.State.Running == nil):
 			lines := strings.Split(strings.TrimSpace(ended.Message), "\n")
-			return obstacle{phrase: "the manager ends as it starts", detail: cmp.Or(lines[len(lines)-1], ended.Reason), lasting: true}
+			return obstacle{phrase: "the " + strings.TrimPrefix(cmp.Or(pod.Labels[nameLabel], Name), "operon-") + " ends as it starts", detail: cmp.Or(lines[len(lines)-1], ended.Reason), lasting: true}
 		case waiting != nil && waiting.Message != "":
 			return obstacle{phrase: "the container cannot start: " + waiting.Message}
 		}
@@ -189,7 +222,7 @@ func (s *Site) leader(ctx context.Context) (election.Identity, obstacle, error) 
 		}
 		return holder, obstacle{}, nil
 	}
-	pods, err := s.pods(ctx)
+	pods, err := s.pods(ctx, Name)
 	if !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Name == holder.Pod() && pod.DeletionTimestamp == nil }) {
 		return "", waiting, err
 	}
@@ -209,10 +242,10 @@ func (s *Site) builtinCatalog(ctx context.Context) (obstacle, error) {
 	return obstacle{}, nil
 }
 
-func (s *Site) packageServer(ctx context.Context) (obstacle, error) {
-	waiting := obstacle{phrase: "waiting for the API server to reach the manager"}
+func (s *Site) discovered(ctx context.Context, server string, apis ...schema.GroupVersion) (obstacle, error) {
+	waiting := obstacle{phrase: "waiting for the API server to reach the " + server}
 	_, found, _, err := s.discovery.GroupsAndMaybeResourcesWithContext(ctx)
-	if err != nil || slices.ContainsFunc(offer.Versions(), func(api schema.GroupVersion) bool { return found[api] == nil }) {
+	if err != nil || slices.ContainsFunc(apis, func(api schema.GroupVersion) bool { return found[api] == nil }) {
 		return waiting, err
 	}
 	return obstacle{}, nil

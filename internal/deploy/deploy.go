@@ -7,6 +7,7 @@ package deploy
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -41,13 +42,15 @@ type Choices struct {
 	Bootstrap bool    `json:"bootstrap"`
 	APIServer Address `json:"apiServer,omitzero"`
 	// ServiceMonitor follows from the cluster, if there is one to ask.
-	ServiceMonitor bool `json:"serviceMonitor"`
+	ServiceMonitor bool     `json:"serviceMonitor"`
+	Timeline       Timeline `json:"timeline"`
+	Console        Console  `json:"console"`
 }
 
 // Defaults returns the choices of a first set-up.
 func Defaults() Choices {
 	return Choices{
-		Image: version.Image, Replicas: 1, PullSecrets: []string{},
+		Image: version.Image, Replicas: 1, PullSecrets: []string{}, Timeline: Timeline{Volume: Claim, Age: "30d", Size: "1Gi"},
 		// There is no limit, since the memory that it needs goes with the size of the catalogs.
 		Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{
 			corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("160Mi"),
@@ -89,6 +92,7 @@ func choicesOf(d *appsv1.Deployment) Choices {
 	for _, secret := range pod.ImagePullSecrets {
 		c.PullSecrets = append(c.PullSecrets, secret.Name)
 	}
+	_ = json.Unmarshal([]byte(d.Annotations[companionsAnnotation]), c.companions()) // what it lacks keeps its default
 	at := slices.IndexFunc(pod.Containers, func(c corev1.Container) bool { return c.Name == containerName })
 	if at < 0 {
 		return c

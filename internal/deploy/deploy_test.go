@@ -37,8 +37,16 @@ var variety = map[string]Choices{
 	"a private registry": changed(func(c *Choices) {
 		c.Image, c.PullSecrets, c.Replicas = "registry.example.com:5000/operon@sha256:00", []string{"1e3", "true"}, 2
 	}),
-	"bootstrap mode":       changed(func(c *Choices) { c.Bootstrap, c.APIServer = true, Address{"fd00::1", "6443"} }),
-	"text that looks live": changed(func(c *Choices) { c.Image, c.PullSecrets = "{{ fail 1 }} __HOST__\n---\na: b", []string{"}, {x: y"} }),
+	"bootstrap mode": changed(func(c *Choices) { c.Bootstrap, c.APIServer = true, Address{"fd00::1", "6443"} }),
+	"text that looks live": changed(func(c *Choices) {
+		c.Image, c.PullSecrets, c.Console = "{{ fail 1 }} __HOST__\n---\na: b", []string{"}, {x: y"}, Console{Enabled: true, OIDCClientID: `<"{{ fail 1 }}`}
+	}),
+	"a console, and a class": changed(func(c *Choices) {
+		c.Timeline = Timeline{Volume: Claim, Age: "12h", Size: "5Gi", StorageClass: "1e3"}
+		c.Console = Console{Enabled: true, URL: "https://operon.example.com", OIDCIssuer: "https://id.example.com", OIDCClientID: "123"}
+	}),
+	"no storage":  changed(func(c *Choices) { c.Timeline.Volume = Scratch }),
+	"no timeline": changed(func(c *Choices) { c.Timeline.Volume = Off }),
 }
 
 func TestChoicesAreReadBack(t *testing.T) {

@@ -56,10 +56,45 @@ var templated = strings.NewReplacer(
 	"__PULL_SECRETS__", `[{{ range .Values.pullSecrets }}{name: {{ toJson . }}}, {{ end }}]`,
 	"__HOST__", `{{ required "bootstrap needs apiServer.host" .Values.apiServer.host | toJson }}`,
 	"__PORT__", `{{ .Values.apiServer.port | toString | toJson }}`,
+	"__COMPANIONS__", `{{ dict "console" .Values.console "timeline" .Values.timeline | toJson | toJson }}`,
+	"__AGE__", `{{ .Values.timeline.age | toJson }}`,
+	"__SIZE__", `{{ .Values.timeline.size | toJson }}`,
+	"storageClassName: __CLASS__", `{{ with .Values.timeline.storageClass }}storageClassName: {{ toJson . }}{{ end }}`,
+	"__URL__", `{{ .Values.console.url | toJson }}`,
+	"__ISSUER__", `{{ .Values.console.oidcIssuer | toJson }}`,
+	"__CLIENT__", `{{ .Values.console.oidcClientID | toJson }}`,
 )
 
-func template(bootstrap bool) (string, error) {
-	objects := Choices{Image: "__IMAGE__", Bootstrap: bootstrap, APIServer: Address{"__HOST__", "__PORT__"}, ServiceMonitor: true}.objects()
+// templateOfAll returns that of the manager in both modes, and those of its companions.
+func templateOfAll() (string, error) {
+	usual := Choices{
+		Image: "__IMAGE__", APIServer: Address{"__HOST__", "__PORT__"}, ServiceMonitor: true,
+		Timeline: Timeline{Volume: Off, Age: "__AGE__", Size: "__SIZE__", StorageClass: "__CLASS__"},
+		Console:  Console{URL: "__URL__", OIDCIssuer: "__ISSUER__", OIDCClientID: "__CLIENT__"},
+	}
+	bootstrap, onClaim, onScratch := usual, usual, usual
+	bootstrap.Bootstrap, onClaim.Timeline.Volume, onScratch.Timeline.Volume = true, Claim, Scratch
+	var text strings.Builder
+	for _, part := range []struct {
+		condition string
+		objects   []*unstructured.Unstructured
+	}{
+		{".Values.bootstrap", bootstrap.objects()},
+		{"not .Values.bootstrap", usual.objects()},
+		{fmt.Sprintf("eq .Values.timeline.volume %q", Claim), onClaim.timelineObjects()},
+		{fmt.Sprintf("eq .Values.timeline.volume %q", Scratch), onScratch.timelineObjects()},
+		{".Values.console.enabled", usual.consoleObjects()},
+	} {
+		manifests, err := template(part.objects)
+		if err != nil {
+			return "", err
+		}
+		fmt.Fprintf(&text, "{{- if %s }}\n%s{{- end }}\n", part.condition, manifests)
+	}
+	return text.String(), nil
+}
+
+func template(objects []*unstructured.Unstructured) (string, error) {
 	var text strings.Builder
 	for _, object := range objects {
 		condition := ""
@@ -71,8 +106,10 @@ func template(bootstrap bool) (string, error) {
 		case "Deployment":
 			spec := object.Object["spec"].(map[string]any)
 			pod := spec["template"].(map[string]any)["spec"].(map[string]any)
-			spec["replicas"], pod["imagePullSecrets"] = "__REPLICAS__", "__PULL_SECRETS__"
-			pod["containers"].([]any)[0].(map[string]any)["resources"] = "__RESOURCES__"
+			if pod["imagePullSecrets"] = "__PULL_SECRETS__"; object.GetName() == Name {
+				spec["replicas"], pod["containers"].([]any)[0].(map[string]any)["resources"] = "__REPLICAS__", "__RESOURCES__"
+				object.SetAnnotations(map[string]string{companionsAnnotation: "__COMPANIONS__"})
+			}
 		}
 		manifest, err := encode(object)
 		if err != nil {
@@ -92,24 +129,25 @@ func (c Choices) chart() (map[string]string, error) {
 		c.APIServer.Port = "6443"
 	}
 	values, err := yaml.Marshal(c)
-	bootstrap, errBootstrap := template(true)
-	usual, errUsual := template(false)
+	manifests, errTemplate := templateOfAll()
 	return map[string]string{
 		"Chart.yaml": fmt.Sprintf("# %s\napiVersion: v2\nname: operon\nversion: %s\nappVersion: %[2]q\ndescription: Installs and upgrades operators, through OLM's kinds\n",
 			chartMark, version.Operon),
 		"values.yaml":            fmt.Sprintf("# %s\n%s%s", chartMark, valuesGuide, values),
 		"values.schema.json":     fmt.Sprintf(valuesSchema, chartMark),
-		"templates/manager.yaml": fmt.Sprintf("{{/* %s */}}\n{{- if .Values.bootstrap }}\n%s{{- else }}\n%s{{- end }}\n", chartMark, bootstrap, usual),
+		"templates/manager.yaml": fmt.Sprintf("{{/* %s */}}\n%s", chartMark, manifests),
 		"templates/NOTES.txt":    fmt.Sprintf("{{/* %s */ -}}\nThe manager runs in namespace %s.\n%s\n", chartMark, Namespace, removalAdvice),
-	}, errors.Join(err, errBootstrap, errUsual)
+	}, errors.Join(err, errTemplate)
 }
 
 const valuesGuide = `#
 # bootstrap       Run on the node's network, for a cluster that has no pod network yet.
 # apiServer       With bootstrap, where a node reaches the API server.
+# console         A shared web console. With oidcIssuer it needs oidcClientID, and the url that browsers use.
 # pullSecrets     Names of Secrets in namespace ` + Namespace + `, for a private registry.
 # replicas        One leads, and the others stand by.
 # serviceMonitor  Make one even if Helm does not see its API, as with "helm template".
+# timeline        Its volume is claim, scratch (lost with the Pod) or "off". Past age or size, the oldest entries go.
 `
 
 // valuesSchema makes Helm refuse a misspelt value. It has room for the file's mark.
@@ -130,6 +168,21 @@ const valuesSchema = `{"$comment": %q,
       "properties": {"host": {"type": "string"}, "port": {"type": ["string", "integer"]}}
     },
     "serviceMonitor": {"type": "boolean"},
+    "timeline": {
+      "type": "object",
+      "additionalProperties": false,
+      "properties": {
+        "volume": {"enum": ["claim", "scratch", "off"]},
+        "age": {"type": "string", "minLength": 2},
+        "size": {"type": "string", "minLength": 2},
+        "storageClass": {"type": "string"}
+      }
+    },
+    "console": {
+      "type": "object",
+      "additionalProperties": false,
+      "properties": {"enabled": {"type": "boolean"}, "url": {"type": "string"}, "oidcIssuer": {"type": "string"}, "oidcClientID": {"type": "string"}}
+    },
     "global": {"type": "object"},
     "enabled": {"type": "boolean", "description": "For the condition of a chart that depends on this one."}
   }

@@ -21,6 +21,7 @@ import (
 const (
 	containerName = "manager"
 	metricsName   = Name + "-metrics"
+	nameLabel     = "app.kubernetes.io/name"
 	versionLabel  = "app.kubernetes.io/version"
 	cacheDir      = "/var/cache/operon"
 	// The variables in which a client in a Pod finds the API server. A kubelet sets them to the address of a Service.
@@ -36,7 +37,9 @@ const (
 var monitorKind = schema.GroupVersionKind{Group: "monitoring.coreos.com", Version: "v1", Kind: "ServiceMonitor"}
 
 // Selector returns the labels of the manager's Pods.
-func Selector() map[string]string { return map[string]string{"app.kubernetes.io/name": Name} }
+func Selector() map[string]string { return selectorOf(Name) }
+
+func selectorOf(name string) map[string]string { return map[string]string{nameLabel: name} }
 
 // Owner returns the object that stands for the whole. Any way of removing the manager deletes it.
 func Owner() *metav1.OwnerReference {
@@ -73,7 +76,7 @@ func (c Choices) objects() []*unstructured.Unstructured {
 	if c.ServiceMonitor {
 		made = append(made, serviceMonitor())
 	}
-	return made
+	return append(made, c.companionObjects()...)
 }
 
 func named(namespace, name string) metav1.ObjectMeta {
@@ -107,7 +110,7 @@ func (c Choices) deployment() *appsv1.Deployment {
 		Selector: &metav1.LabelSelector{MatchLabels: Selector()},
 		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: Selector()}, Spec: c.pod()},
 	}}
-	d.Labels[versionLabel] = version.Operon
+	d.Labels[versionLabel], d.Annotations = version.Operon, map[string]string{companionsAnnotation: c.companions().String()}
 	// A new Pod is ready before an old one ends, except where both would need the same ports of a node.
 	surge, unavailable := intstr.FromInt(1), intstr.FromInt(0)
 	if c.Bootstrap {
@@ -119,23 +122,30 @@ func (c Choices) deployment() *appsv1.Deployment {
 	return d
 }
 
-func (c Choices) pod() corev1.PodSpec {
-	scratch := corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
-	pod := corev1.PodSpec{
-		ServiceAccountName: Name,
-		SecurityContext: &corev1.PodSecurityContext{
-			RunAsNonRoot: new(true), RunAsUser: new(int64(nonRoot)), RunAsGroup: new(int64(nonRoot)),
-			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
-		},
-		Affinity: &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{{
-			Weight: 100, PodAffinityTerm: corev1.PodAffinityTerm{LabelSelector: &metav1.LabelSelector{MatchLabels: Selector()}, TopologyKey: corev1.LabelHostname},
-		}}}},
-		Containers: []corev1.Container{c.container()},
-		Volumes:    []corev1.Volume{{Name: "cache", VolumeSource: scratch}, {Name: "tmp", VolumeSource: scratch}},
-	}
+func scratch() corev1.VolumeSource {
+	return corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
+}
+
+// restrictedPod returns what the Pods of the manager and of its companions share.
+func (c Choices) restrictedPod() corev1.PodSpec {
+	pod := corev1.PodSpec{SecurityContext: &corev1.PodSecurityContext{
+		RunAsNonRoot: new(true), RunAsUser: new(int64(nonRoot)), RunAsGroup: new(int64(nonRoot)),
+		SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+	}}
 	for _, name := range c.PullSecrets {
 		pod.ImagePullSecrets = append(pod.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
 	}
+	return pod
+}
+
+func (c Choices) pod() corev1.PodSpec {
+	pod := c.restrictedPod()
+	pod.ServiceAccountName, pod.Containers = Name, []corev1.Container{c.container()}
+	pod.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{{
+		Weight: 100, PodAffinityTerm: corev1.PodAffinityTerm{LabelSelector: &metav1.LabelSelector{MatchLabels: Selector()}, TopologyKey: corev1.LabelHostname},
+	}}}}
+	mount(&pod, "cache", cacheDir, scratch())
+	mount(&pod, "tmp", "/tmp", scratch())
 	if !c.Bootstrap {
 		return pod
 	}
@@ -150,10 +160,11 @@ func (c Choices) pod() corev1.PodSpec {
 	return pod
 }
 
+func fieldVariable(name, path string) corev1.EnvVar {
+	return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: path}}}
+}
+
 func (c Choices) container() corev1.Container {
-	field := func(name, path string) corev1.EnvVar {
-		return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: path}}}
-	}
 	probe := func(path string, period, failures int32) *corev1.Probe {
 		return &corev1.Probe{
 			ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromString("health")}},
@@ -164,10 +175,10 @@ func (c Choices) container() corev1.Container {
 		"manager", "--pod=$(POD_NAME)", "--image", c.Image, "--cache-dir=" + cacheDir,
 		"--metrics-address=:" + strconv.Itoa(metricsPort), "--health-address=:" + strconv.Itoa(healthPort),
 	}
-	env, apiPort := []corev1.EnvVar{field("POD_NAME", "metadata.name")}, int32(podAPIPort)
+	env, apiPort := []corev1.EnvVar{fieldVariable("POD_NAME", "metadata.name")}, int32(podAPIPort)
 	if c.Bootstrap {
 		args, apiPort = append(args, "--advertise-address=$(NODE_IP)", "--ordered"), nodeAPIPort
-		env = append(env, field("NODE_IP", "status.hostIP"),
+		env = append(env, fieldVariable("NODE_IP", "status.hostIP"),
 			corev1.EnvVar{Name: hostVariable, Value: c.APIServer.Host}, corev1.EnvVar{Name: portVariable, Value: c.APIServer.Port})
 	}
 	port := func(name string, number int32) corev1.ContainerPort {
@@ -182,7 +193,6 @@ func (c Choices) container() corev1.Container {
 		SecurityContext: &corev1.SecurityContext{
 			AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 		},
-		VolumeMounts:             []corev1.VolumeMount{{Name: "cache", MountPath: cacheDir}, {Name: "tmp", MountPath: "/tmp"}},
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 	}
 }

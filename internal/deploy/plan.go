@@ -10,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -17,6 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
+	storageutil "k8s.io/kubectl/pkg/util/storage"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/operon-dev/operon/internal/lifecycle/cluster"
@@ -32,6 +35,8 @@ type Site struct {
 	discovery discovery.AggregatedDiscoveryInterfaceWithContext
 	// deployment is nil if there was none when the site was opened.
 	deployment *appsv1.Deployment
+	// first holds the choices for a first set-up.
+	first Choices
 }
 
 // Open looks at a cluster. It fails with [election.ErrUp] if the manager is built into that.
@@ -54,14 +59,36 @@ func Open(ctx context.Context, config *rest.Config) (s *Site, err error) {
 	deployment := new(appsv1.Deployment)
 	if err = s.client.Get(ctx, client.ObjectKey{Namespace: Namespace, Name: Name}, deployment); err == nil {
 		s.deployment = deployment
+	} else if apierrors.IsNotFound(err) {
+		s.first = Defaults()
+		err = s.findStorage(ctx, &s.first.Timeline)
 	}
-	return s, client.IgnoreNotFound(err)
+	return s, err
+}
+
+// findStorage fits a timeline to the claim that an earlier manager has left, or to a cluster that would give it none.
+func (s *Site) findStorage(ctx context.Context, t *Timeline) error {
+	var claim corev1.PersistentVolumeClaim
+	if err := s.client.Get(ctx, client.ObjectKey{Namespace: Namespace, Name: TimelineName}, &claim); err == nil {
+		t.Size, t.StorageClass = claim.Spec.Resources.Requests.Storage().String(), ptr.Deref(claim.Spec.StorageClassName, "")
+		return nil
+	} else if !apierrors.IsNotFound(err) {
+		return err
+	}
+	var classes storagev1.StorageClassList
+	err := s.client.List(ctx, &classes)
+	if !slices.ContainsFunc(classes.Items, func(class storagev1.StorageClass) bool {
+		return storageutil.IsDefaultAnnotationText(class.ObjectMeta) == "Yes"
+	}) {
+		t.Volume = Scratch
+	}
+	return err
 }
 
 // Choices returns those that were made for the cluster's manager, or else the defaults.
 func (s *Site) Choices() Choices {
 	if s.deployment == nil {
-		return Defaults()
+		return s.first
 	}
 	return choicesOf(s.deployment)
 }
@@ -118,11 +145,16 @@ func (s *Site) Plan(ctx context.Context, choices Choices, allowDowngrade bool) (
 			plan.Changes = append(plan.Changes, Change{Verb: verb, Object: cluster.Describe(object), write: func(ctx context.Context) error { return s.apply(ctx, object) }})
 		}
 	}
+	unwanted, err := s.deletions(ctx, plan.unwanted()...)
+	if err != nil {
+		return nil, err
+	}
+	plan.Changes = append(plan.Changes, unwanted...)
 	if slices.ContainsFunc(plan.Changes, func(c Change) bool { return c.Object == "Deployment "+Namespace+"/"+Name }) {
 		return plan, nil
 	}
 	// A kubelet would leave such a Pod for minutes after the cause has gone.
-	pods, err := s.pods(ctx)
+	pods, err := s.pods(ctx, Name, TimelineName, ConsoleName)
 	for _, pod := range pods {
 		if obstacle := obstacleOf(&pod); obstacle.lasting && pod.DeletionTimestamp == nil {
 			plan.Changes = append(plan.Changes, s.deletion(untyped(&pod), "it has failed to start, and a new one tries at once"))
@@ -204,12 +236,13 @@ func (s *Site) deletion(object client.Object, note string) Change {
 	}}
 }
 
-func (s *Site) pods(ctx context.Context) ([]corev1.Pod, error) {
+// pods returns those of some Deployments.
+func (s *Site) pods(ctx context.Context, names ...string) ([]corev1.Pod, error) {
 	var pods corev1.PodList
-	if err := s.client.List(ctx, &pods, client.InNamespace(Namespace), client.MatchingLabels(Selector())); err != nil {
+	if err := s.client.List(ctx, &pods, client.InNamespace(Namespace), client.HasLabels{nameLabel}); err != nil {
 		return nil, fmt.Errorf("list the manager's Pods: %w", err)
 	}
-	return pods.Items, nil
+	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !slices.Contains(names, pod.Labels[nameLabel]) }), nil
 }
 
 func carryOut(ctx context.Context, changes []Change, progress func(string)) error {

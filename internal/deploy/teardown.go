@@ -22,6 +22,7 @@ import (
 	"github.com/operon-dev/operon/internal/lifecycle/election"
 	"github.com/operon-dev/operon/internal/offer"
 	"github.com/operon-dev/operon/internal/olm"
+	"github.com/operon-dev/operon/internal/timeline"
 )
 
 var (
@@ -37,12 +38,17 @@ var (
 	}
 )
 
+// bare has all of a manager's own objects, and wants neither companion.
+var bare = Choices{ServiceMonitor: true, Timeline: Timeline{Volume: Off}}
+
 // A Teardown is the removal of the manager. It has no changes if the cluster has no trace of one.
 type Teardown struct {
 	Changes []Change `json:"changes"`
 	// Operators counts those that run on.
-	Operators int      `json:"operators"`
-	Warnings  []string `json:"warnings,omitempty"`
+	Operators int `json:"operators"`
+	// Kept names the claim of the timeline, which a later set-up goes on with.
+	Kept     []string `json:"kept,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // PlanTeardown finds what is left of a manager, however that was run or removed.
@@ -65,7 +71,7 @@ func (s *Site) PlanTeardown(ctx context.Context) (*Teardown, error) {
 
 // TearDown stops the manager, and then removes the rest as it finds it. Running it again finishes one that was cut short.
 func (s *Site) TearDown(ctx context.Context, progress func(string)) (*Teardown, error) {
-	stop, err := s.deletions(ctx, untyped(Defaults().deployment()))
+	stop, err := s.deletions(ctx, append(bare.unwanted(), untyped(bare.deployment()))...)
 	if err == nil {
 		err = carryOut(ctx, stop, progress)
 	}
@@ -77,7 +83,7 @@ func (s *Site) TearDown(ctx context.Context, progress func(string)) (*Teardown, 
 		return pod.DeletionTimestamp == nil || time.Now().Before(pod.DeletionTimestamp.Time)
 	}
 	if err := await(ctx, progress, func(ctx context.Context) (obstacle, error) {
-		pods, err := s.pods(ctx)
+		pods, err := s.pods(ctx, Name, TimelineName, ConsoleName)
 		if slices.ContainsFunc(pods, mayRun) {
 			return obstacle{phrase: "waiting for the manager's Pods to end"}, nil
 		}
@@ -97,17 +103,22 @@ func (s *Site) TearDown(ctx context.Context, progress func(string)) (*Teardown, 
 }
 
 func (s *Site) remains(ctx context.Context) (*Teardown, error) {
-	var own []client.Object
-	for _, api := range offer.Versions() {
-		service := metadata(apiServiceKind, "", declared.APIServiceName(api))
-		if err := s.client.Get(ctx, client.ObjectKeyFromObject(service), service); client.IgnoreNotFound(err) != nil {
-			return nil, err
-		} else if apiroute.IsOf(service, Name) {
-			own = append(own, service)
+	own := bare.unwanted()
+	for _, route := range []struct {
+		service string
+		apis    []schema.GroupVersion
+	}{{Name, offer.Versions()}, {TimelineName, []schema.GroupVersion{timeline.Resource.GroupVersion()}}} {
+		for _, api := range route.apis {
+			service := metadata(apiServiceKind, "", declared.APIServiceName(api))
+			if err := s.client.Get(ctx, client.ObjectKeyFromObject(service), service); client.IgnoreNotFound(err) != nil {
+				return nil, err
+			} else if apiroute.IsOf(service, route.service) {
+				own = append(own, service)
+			}
 		}
+		own = append(own, metadata(serviceKind, metav1.NamespaceSystem, route.service), metadata(serviceKind, Namespace, route.service), metadata(cluster.SecretKind, Namespace, route.service))
 	}
-	own = append(own, metadata(serviceKind, metav1.NamespaceSystem, Name), metadata(serviceKind, Namespace, Name), metadata(cluster.SecretKind, Namespace, Name))
-	for _, object := range slices.Backward(Choices{ServiceMonitor: true}.objects()) {
+	for _, object := range slices.Backward(bare.objects()) {
 		if object.GetKind() != cluster.NamespaceKind.Kind { // it may hold the administrator's Secrets
 			own = append(own, object)
 		}
@@ -116,6 +127,11 @@ func (s *Site) remains(ctx context.Context) (*Teardown, error) {
 	var err error
 	if t.Changes, err = s.deletions(ctx, own...); err != nil {
 		return nil, err
+	}
+	if claim, err := s.deletions(ctx, untyped(&corev1.PersistentVolumeClaim{ObjectMeta: companionMeta(TimelineName)})); err != nil {
+		return nil, err
+	} else if len(claim) > 0 {
+		t.Kept = []string{claim[0].Object}
 	}
 	// The Lease goes last, since it is the sign that the finalizers are a manager's of ours: OLM's have the same name.
 	last, err := s.deletions(ctx, untyped(election.Lease()))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -34,6 +35,7 @@ import (
 	"github.com/operon-dev/operon/internal/offer"
 	"github.com/operon-dev/operon/internal/olm"
 	"github.com/operon-dev/operon/internal/takeover"
+	"github.com/operon-dev/operon/internal/timeline"
 )
 
 // Options are what a manager runs with.
@@ -131,6 +133,14 @@ func (r *run) work(ctx context.Context, won <-chan struct{}) error {
 			Deserted: func() bool { return takeover.Displaced(ctx) },
 		})
 	})
+	if r.Identity != election.Up {
+		// A recorder that dies with its node cannot withdraw its own API.
+		parts.Go(func() error {
+			return apiroute.Absent{Service: timeline.ServiceName}.Serve(ctx, r.Config, r.Log, apiroute.Offering{
+				APIs: []schema.GroupVersion{timeline.Resource.GroupVersion()}, Leading: acting, Settled: func() {},
+			})
+		})
+	}
 	parts.Go(func() error { return r.runControllers(ctx, won, acting) })
 	parts.Go(func() error {
 		if r.Answering != nil && r.packages.AwaitCatalogs(ctx) == nil {

@@ -92,6 +92,22 @@ type Kind struct {
 	Resource    string `json:"resource" doc:"The plural, as roles and URLs spell it."`
 	DisplayName string `json:"displayName,omitempty" doc:"The name to show."`
 	Description string `json:"description,omitempty" doc:"What it is for."`
+
+	SpecDescriptors   []Descriptor `json:"specDescriptors,omitempty" doc:"How to present the fields of its spec."`
+	StatusDescriptors []Descriptor `json:"statusDescriptors,omitempty" doc:"How to present the fields of its status."`
+}
+
+// A Descriptor is an author's advice on how to present one field.
+type Descriptor struct {
+	Path         string   `json:"path" doc:"The field, such as storage.size."`
+	DisplayName  string   `json:"displayName,omitempty" doc:"The name to show."`
+	Description  string   `json:"description,omitempty" doc:"What it is for."`
+	Capabilities []string `json:"x-descriptors,omitempty" doc:"The controls that suit it, as OLM names them."`
+}
+
+// SwaggerDoc is for "kubectl explain".
+func (Descriptor) SwaggerDoc() map[string]string {
+	return explain[Descriptor]("An author's advice on how to present one field.")
 }
 
 // SwaggerDoc is for "kubectl explain".

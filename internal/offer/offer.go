@@ -1,4 +1,4 @@
-// Package offer holds the two read-only kinds from which a user of one namespace learns what can be installed there
+// Package offer holds the read-only kinds from which a user of one namespace learns what can be installed there
 // and what serves it already. Package packageserver computes them; none is stored.
 package offer
 
@@ -13,10 +13,11 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 )
 
-// The resources. The first is OLM's, and the second has a group of its own so that OLM's stays as OLM defines it.
+// The resources. The first is OLM's, and the others have a group of their own so that OLM's stays as OLM defines it.
 var (
 	PackageManifests   = schema.GroupVersionResource{Group: "packages.operators.coreos.com", Version: "v1", Resource: "packagemanifests"}
 	InstalledOperators = schema.GroupVersionResource{Group: "packages.operon.dev", Version: "v1alpha1", Resource: "installedoperators"}
+	PackageIcons       = InstalledOperators.GroupVersion().WithResource("packageicons")
 )
 
 // The fields by which PackageManifests can be selected, besides name and namespace.
@@ -25,15 +26,15 @@ const (
 	CatalogNamespaceField = "status.catalogSourceNamespace"
 )
 
-// Versions returns the group versions of both kinds.
+// Versions returns the group versions of the kinds.
 func Versions() []schema.GroupVersion {
 	return []schema.GroupVersion{PackageManifests.GroupVersion(), InstalledOperators.GroupVersion()}
 }
 
-// AddToScheme registers both kinds.
+// AddToScheme registers the kinds.
 func AddToScheme(scheme *runtime.Scheme) {
 	scheme.AddKnownTypes(PackageManifests.GroupVersion(), &PackageManifest{}, &PackageManifestList{})
-	scheme.AddKnownTypes(InstalledOperators.GroupVersion(), &InstalledOperator{}, &InstalledOperatorList{})
+	scheme.AddKnownTypes(InstalledOperators.GroupVersion(), &InstalledOperator{}, &InstalledOperatorList{}, &PackageIcon{})
 	for _, version := range Versions() {
 		metav1.AddToGroupVersion(scheme, version)
 	}

@@ -52,13 +52,13 @@ func HistoryOf(entries []Entry, pkg string) []Revision {
 		revision := Revision{
 			Number: entry.Revision, ID: entry.ID, CSV: entry.CSV, Version: entry.Version.String(), Source: entry.Source, Content: entry.Content,
 			Cause: entry.Cause, Why: entry.Why, Outcome: cmp.Or(entry.Outcome, Progressing), Message: entry.Message,
-			Started: entry.started(), Finished: entry.Finished, Current: entry == line.Current(),
+			Started: entry.Started(), Finished: entry.Finished, Current: entry == line.Current(),
 		}
 		if entry.Outcome == "" && entry != line.Head() {
 			revision.Outcome = Abandoned
 		}
 		if repair := LastRepair(entries, entry); repair != nil {
-			revision.Repaired = repair.started()
+			revision.Repaired = repair.Started()
 		}
 		history = append(history, revision)
 	}
@@ -74,7 +74,8 @@ func (e *Entry) MayHold() bool {
 	return e == nil || e.Outcome == Succeeded || e.Cause != Upgrade && e.Cause != Rollback
 }
 
-func (e *Entry) started() metav1.Time {
+// Started returns when the revision began.
+func (e *Entry) Started() metav1.Time {
 	switch {
 	case !e.Begun.IsZero():
 		return e.Begun

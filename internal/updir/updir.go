@@ -59,6 +59,9 @@ func (d Dir) Log(component string) string { return filepath.Join(d.Logs(), compo
 // Cache is a folder for one kind of data that can be made again.
 func (d Dir) Cache(kind string) string { return filepath.Join(d.join("cache"), kind) }
 
+// Timeline is the folder of the cluster's history.
+func (d Dir) Timeline() string { return d.join("timeline") }
+
 // Node is the folder of the local node's Pods.
 func (d Dir) Node() string { return d.join("node") }
 

@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
+	"github.com/operon-dev/operon/internal/gate"
 	"github.com/operon-dev/operon/operator/internal/serving"
 )
 
@@ -36,7 +37,7 @@ var (
 type server struct {
 	mgr       manager.Manager
 	host      webhook.Server
-	gate      gate
+	gate      *gate.Gate
 	resources []*resource
 	documents map[string][]byte
 	// started is closed once the Manager's caches can be read, and stopping once watches are to end.
@@ -52,7 +53,7 @@ func serverOf(mgr manager.Manager) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &server{mgr: mgr, host: mgr.GetWebhookServer(), gate: gate{cluster: cluster}, started: make(chan struct{}), stopping: make(chan struct{})}
+	s := &server{mgr: mgr, host: mgr.GetWebhookServer(), gate: gate.New(cluster), started: make(chan struct{}), stopping: make(chan struct{})}
 	if err := serving.AskForClientCertificates(mgr); err != nil {
 		return nil, err
 	}
@@ -88,7 +89,7 @@ func (*server) NeedLeaderElection() bool { return false }
 // Start implements manager.Runnable.
 func (s *server) Start(ctx context.Context) error {
 	defer close(s.stopping)
-	if err := s.gate.check(ctx); err != nil && ctx.Err() == nil {
+	if err := s.gate.Check(ctx); err != nil && ctx.Err() == nil {
 		return fmt.Errorf("serve aggregated APIs: %w", err)
 	}
 	close(s.started)
@@ -121,7 +122,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 }
 
 func (s *server) serve(w http.ResponseWriter, request *http.Request) error {
-	caller, err := s.gate.authenticate(request)
+	caller, err := s.gate.Authenticate(request)
 	if err != nil {
 		return err
 	}
@@ -134,7 +135,7 @@ func (s *server) serve(w http.ResponseWriter, request *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if err := s.gate.authorize(request.Context(), caller, q.attributes); err != nil {
+	if err := s.gate.Authorize(request.Context(), caller, q.attributes); err != nil {
 		return err
 	}
 	select {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/operon-dev/operon/internal/localpod"
+	"github.com/operon-dev/operon/internal/gate"
 	"github.com/operon-dev/operon/operator/internal/serving"
 )
 
@@ -23,7 +24,7 @@ func TestAStoppingReplicaSendsCallersElsewhere(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		s := &server{host: host, gate: gate{cluster: kubernetes.NewForConfigOrDie(&rest.Config{Host: "cluster.invalid"})}}
+		s := &server{host: host, gate: gate.New(kubernetes.NewForConfigOrDie(&rest.Config{Host: "cluster.invalid"}))}
 		host.Register(serving.OpenAPIPath, s)
 		ctx, interrupt := context.WithCancel(t.Context())
 		longer, stop := host.Linger(ctx)

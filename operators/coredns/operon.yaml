@@ -21,6 +21,7 @@ deployment:
           - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
 
 bundle:
+  icon: icon.svg
   displayName: CoreDNS
   description: |
     Runs the cluster's DNS, and other DNS servers beside it.

@@ -22,6 +22,7 @@ deployment:
           - {name: scratch, emptyDir: {}}
 
 bundle:
+  icon: icon.svg
   displayName: etcd
   description: |
     Runs etcd clusters: resizes, repairs, upgrades, backs up and restores them.

@@ -15,6 +15,7 @@ deployment:
               requests: {memory: 128Mi}
 
 bundle:
+  icon: icon.svg
   displayName: MySQL users
   description: |
     Keeps accounts, grants and passwords on MySQL and MariaDB servers.

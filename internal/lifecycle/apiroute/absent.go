@@ -25,7 +25,7 @@ func (a Absent) Serve(ctx context.Context, config *rest.Config, log logr.Logger,
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		failure, err := k.lastingFailure(ctx)
 		if failure != "" {
-			log.Info("Withdrawing the APIs that another manager has left", "failure", failure)
+			log.Info("Withdrawing the APIs that another process has left", "failure", failure)
 			err = k.withdraw(ctx)
 		}
 		if ctx.Err() == nil {

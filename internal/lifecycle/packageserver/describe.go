@@ -139,8 +139,13 @@ func manifestOf(d described, source *v1alpha1.CatalogSource, namespace string) o
 			tags[prefix+"."+assumed] = "supported"
 		}
 	}
-	return offer.PackageManifest{Status: status, ObjectMeta: metav1.ObjectMeta{
-		Name: status.PackageName, Namespace: cmp.Or(namespace, source.Namespace), Labels: tags,
-		UID: source.UID + "." + types.UID(status.PackageName), CreationTimestamp: source.CreationTimestamp,
-	}}
+	manifest := offer.PackageManifest{ObjectMeta: metaOf(status.PackageName, source, namespace), Status: status}
+	manifest.Labels = tags
+	return manifest
+}
+
+func metaOf(pkg string, source *v1alpha1.CatalogSource, namespace string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Name: pkg, Namespace: cmp.Or(namespace, source.Namespace), UID: source.UID + "." + types.UID(pkg), CreationTimestamp: source.CreationTimestamp,
+	}
 }

@@ -14,7 +14,11 @@ import (
 type memory struct {
 	mu    sync.Mutex
 	slots map[slotKey]*slot
+	// abouts gives, for each catalog, the means to read its packages' icons.
+	abouts map[*catalog.Catalog]func() abouts
 }
+
+type abouts = map[*catalog.Package]func() (catalog.About, error)
 
 type slotKey struct {
 	catalog *catalog.Catalog
@@ -50,8 +54,23 @@ func (m *memory) slot(key slotKey) *slot {
 	return m.slots[key]
 }
 
+// about reads the icons of a file-based catalog all at once, since one file may hold them all.
+func (m *memory) about(c *catalog.Catalog, p *catalog.Package) (catalog.About, error) {
+	m.mu.Lock()
+	if m.abouts == nil {
+		m.abouts = map[*catalog.Catalog]func() abouts{}
+	}
+	if m.abouts[c] == nil {
+		m.abouts[c] = sync.OnceValue(func() abouts { return c.Abouts(c.Packages()) })
+	}
+	all := m.abouts[c]
+	m.mu.Unlock()
+	return all()[p]()
+}
+
 func (m *memory) keepOnly(current sets.Set[*catalog.Catalog]) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	maps.DeleteFunc(m.slots, func(key slotKey, _ *slot) bool { return !current.Has(key.catalog) })
+	maps.DeleteFunc(m.abouts, func(c *catalog.Catalog, _ func() abouts) bool { return !current.Has(c) })
 }

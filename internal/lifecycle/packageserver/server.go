@@ -28,6 +28,7 @@ import (
 	"github.com/operon-dev/operon/internal/lifecycle/catalogsource"
 	"github.com/operon-dev/operon/internal/lifecycle/cluster"
 	"github.com/operon-dev/operon/internal/offer"
+	"github.com/operon-dev/operon/internal/timeline"
 	"github.com/operon-dev/operon/operator/aggregated"
 )
 
@@ -78,8 +79,10 @@ func New(config *rest.Config, log logr.Logger) (*Server, error) {
 		return nil, err
 	}
 	b := &backing{attached: make(chan struct{})}
+	packages := &manifests{backing: b}
 	return &Server{mgr: mgr, backing: b}, errors.Join(
-		aggregated.Add(mgr, &manifests{backing: b}, aggregated.Describe(manifestDefinition)),
+		aggregated.Add(mgr, packages, aggregated.Describe(manifestDefinition)),
+		aggregated.Add(mgr, icons{packages}),
 		aggregated.Add(mgr, installed{b}, aggregated.Describe(installedDefinition)),
 	)
 }
@@ -127,13 +130,14 @@ func (s *Server) Run(ctx context.Context) error {
 	return nil
 }
 
-// ViewRole returns the ClusterRole through which Kubernetes' view, edit and admin roles can read both kinds.
+// ViewRole returns the ClusterRole through which Kubernetes' view, edit and admin roles can read these kinds,
+// and the timeline, which shows each of them no more than they may read.
 func ViewRole() *rbacv1.ClusterRole {
 	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "operon-offer-view", Labels: map[string]string{}}}
 	for _, level := range []string{"view", "edit", "admin"} {
 		role.Labels[rbacv1.GroupName+"/aggregate-to-"+level] = "true"
 	}
-	for _, served := range []schema.GroupVersionResource{offer.PackageManifests, offer.InstalledOperators} {
+	for _, served := range []schema.GroupVersionResource{offer.PackageManifests, offer.InstalledOperators, offer.PackageIcons, timeline.Resource} {
 		role.Rules = append(role.Rules, rbacv1.PolicyRule{
 			APIGroups: []string{served.Group}, Resources: []string{served.Resource}, Verbs: []string{"get", "list", "watch"},
 		})

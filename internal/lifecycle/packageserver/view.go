@@ -112,14 +112,24 @@ func kindsOf(csv *v1alpha1.ClusterServiceVersion) (kinds []offer.Kind) {
 		resource, group, _ := strings.Cut(crd.Name, ".")
 		kinds = append(kinds, offer.Kind{
 			Group: group, Version: crd.Version, Kind: crd.Kind, Resource: resource, DisplayName: crd.DisplayName, Description: crd.Description,
+			SpecDescriptors: descriptorsOf(crd.SpecDescriptors), StatusDescriptors: descriptorsOf(crd.StatusDescriptors),
 		})
 	}
 	for _, api := range csv.Spec.APIServiceDefinitions.Owned {
 		kinds = append(kinds, offer.Kind{
 			Group: api.Group, Version: api.Version, Kind: api.Kind, Resource: api.Name, DisplayName: api.DisplayName, Description: api.Description,
+			SpecDescriptors: descriptorsOf(api.SpecDescriptors), StatusDescriptors: descriptorsOf(api.StatusDescriptors),
 		})
 	}
 	return kinds
+}
+
+func descriptorsOf[D v1alpha1.SpecDescriptor | v1alpha1.StatusDescriptor](given []D) (descriptors []offer.Descriptor) {
+	for _, one := range given {
+		d := v1alpha1.SpecDescriptor(one)
+		descriptors = append(descriptors, offer.Descriptor{Path: d.Path, DisplayName: d.DisplayName, Description: d.Description, Capabilities: d.XDescriptors})
+	}
+	return descriptors
 }
 
 func examplesOf(csv *v1alpha1.ClusterServiceVersion) (examples []map[string]any, fault string) {

@@ -37,6 +37,9 @@ spec:
     It installs on a cluster that has no DNS, or takes over from kubeadm's with no outage. A Corefile is parsed before it
     is applied and migrated between versions, and one that does not start never replaces one that serves.
   displayName: CoreDNS
+  icon:
+  - base64data: PHN2ZyB4bWxucz0iaHR0cDovL3d3dy53My5vcmcvMjAwMC9zdmciIHZpZXdCb3g9IjAgMCA0OCA0OCI+PHJlY3Qgd2lkdGg9IjQ4IiBoZWlnaHQ9IjQ4IiByeD0iMTAiIGZpbGw9IiM2YTQ1YzkiLz48ZyBmaWxsPSJub25lIiBzdHJva2U9IiNmZmYiIHN0cm9rZS13aWR0aD0iMi4yIj48Y2lyY2xlIGN4PSIyNCIgY3k9IjI0IiByPSIxMyIvPjxlbGxpcHNlIGN4PSIyNCIgY3k9IjI0IiByeD0iNS41IiByeT0iMTMiLz48cGF0aCBkPSJNMTIgMTkuNWgyNE0xMiAyOC41aDI0Ii8+PC9nPjwvc3ZnPgo=
+    mediatype: image/svg+xml
   install:
     spec:
       clusterPermissions:

@@ -73,6 +73,9 @@ spec:
     Backups go to a claim or to S3, on a schedule or on demand.
     Clients find the endpoints and their mutual TLS credentials in the Secret `NAME-client`.
   displayName: etcd
+  icon:
+  - base64data: PHN2ZyB4bWxucz0iaHR0cDovL3d3dy53My5vcmcvMjAwMC9zdmciIHZpZXdCb3g9IjAgMCA0OCA0OCI+PHJlY3Qgd2lkdGg9IjQ4IiBoZWlnaHQ9IjQ4IiByeD0iMTAiIGZpbGw9IiMyYjdiYzQiLz48cGF0aCBkPSJNMjQgMTQgMTMuNSAzMmgyMXoiIGZpbGw9Im5vbmUiIHN0cm9rZT0iI2JmZTBmZiIgc3Ryb2tlLXdpZHRoPSIyIi8+PGcgZmlsbD0iI2ZmZiI+PGNpcmNsZSBjeD0iMjQiIGN5PSIxNCIgcj0iNS41Ii8+PGNpcmNsZSBjeD0iMTMuNSIgY3k9IjMyIiByPSI0LjUiLz48Y2lyY2xlIGN4PSIzNC41IiBjeT0iMzIiIHI9IjQuNSIvPjwvZz48L3N2Zz4K
+    mediatype: image/svg+xml
   install:
     spec:
       deployments:

@@ -49,6 +49,9 @@ spec:
     The servers may run anywhere. It rotates passwords, repairs what is changed by hand, and touches no account that it
     does not own. Clients find their credentials in the Secret `NAME-credentials`.
   displayName: MySQL users
+  icon:
+  - base64data: PHN2ZyB4bWxucz0iaHR0cDovL3d3dy53My5vcmcvMjAwMC9zdmciIHZpZXdCb3g9IjAgMCA0OCA0OCI+PHJlY3Qgd2lkdGg9IjQ4IiBoZWlnaHQ9IjQ4IiByeD0iMTAiIGZpbGw9IiMwZjdkODMiLz48ZyBmaWxsPSJub25lIiBzdHJva2U9IiNmZmYiIHN0cm9rZS13aWR0aD0iMi4yIj48ZWxsaXBzZSBjeD0iMjEiIGN5PSIxNCIgcng9IjEwIiByeT0iNCIvPjxwYXRoIGQ9Ik0xMSAxNHYxN2MwIDIuMiA0LjUgNCAxMCA0aDJNMTEgMjIuNWMwIDIuMiA0LjUgNCAxMCA0aDNNMzEgMTR2NiIvPjwvZz48Y2lyY2xlIGN4PSIzMyIgY3k9IjI3IiByPSIzLjYiIGZpbGw9IiNmZmQ4OGEiLz48cGF0aCBkPSJNMjYgMzhhNyA2IDAgMCAxIDE0IDB6IiBmaWxsPSIjZmZkODhhIi8+PC9zdmc+Cg==
+    mediatype: image/svg+xml
   install:
     spec:
       deployments:

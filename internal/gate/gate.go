@@ -1,4 +1,5 @@
-package aggregated
+// Package gate guards an aggregated API. It leaves it to the API server to say who is calling, and what they may do.
+package gate
 
 import (
 	"context"
@@ -27,8 +28,8 @@ import (
 // trustLifetime is how long the API server's word on its front proxy is used before it is read again.
 const trustLifetime = time.Minute
 
-// A gate leaves it to the API server to say who is calling, and what they may do.
-type gate struct {
+// A Gate asks one cluster. It is safe for concurrent use.
+type Gate struct {
 	cluster kubernetes.Interface
 
 	mu         sync.Mutex
@@ -36,17 +37,20 @@ type gate struct {
 	expiry     time.Time
 }
 
-// check fails if the gate could admit no one.
-func (g *gate) check(ctx context.Context) error {
+// New contacts nothing.
+func New(cluster kubernetes.Interface) *Gate { return &Gate{cluster: cluster} }
+
+// Check fails if the gate could admit no one.
+func (g *Gate) Check(ctx context.Context) error {
 	if _, err := g.authenticator(ctx); err != nil {
 		return err
 	}
-	_, err := g.review(ctx, authenticationv1.UserInfo{Username: "system:anonymous"}, authorizationv1.ResourceAttributes{Verb: "get"})
+	_, err := g.Allows(ctx, authenticationv1.UserInfo{Username: "system:anonymous"}, authorizationv1.ResourceAttributes{Verb: "get"})
 	return err
 }
 
-// authenticate believes the headers that name a user only from a client with the certificate of the API server's proxy.
-func (g *gate) authenticate(request *http.Request) (authenticationv1.UserInfo, error) {
+// Authenticate believes the headers that name a user only from a client with the certificate of the API server's proxy.
+func (g *Gate) Authenticate(request *http.Request) (authenticationv1.UserInfo, error) {
 	frontProxy, err := g.authenticator(request.Context())
 	if err != nil {
 		return authenticationv1.UserInfo{}, err
@@ -61,7 +65,7 @@ func (g *gate) authenticate(request *http.Request) (authenticationv1.UserInfo, e
 	return caller, nil
 }
 
-func (g *gate) authenticator(ctx context.Context) (authenticator.Request, error) {
+func (g *Gate) authenticator(ctx context.Context) (authenticator.Request, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if time.Now().Before(g.expiry) {
@@ -96,8 +100,9 @@ func frontProxyOf(published map[string]string) (authenticator.Request, error) {
 	return group.NewAuthenticatedGroupAdder(headers), errors.Join(faults...)
 }
 
-func (g *gate) authorize(ctx context.Context, caller authenticationv1.UserInfo, wanted authorizationv1.ResourceAttributes) error {
-	allowed, err := g.review(ctx, caller, wanted)
+// Authorize returns an error for the caller if they may not do what they want.
+func (g *Gate) Authorize(ctx context.Context, caller authenticationv1.UserInfo, wanted authorizationv1.ResourceAttributes) error {
+	allowed, err := g.Allows(ctx, caller, wanted)
 	if err != nil || allowed {
 		return err
 	}
@@ -109,7 +114,8 @@ func (g *gate) authorize(ctx context.Context, caller authenticationv1.UserInfo, 
 		fmt.Errorf("user %q cannot %s them %s", caller.Username, wanted.Verb, where))
 }
 
-func (g *gate) review(ctx context.Context, caller authenticationv1.UserInfo, wanted authorizationv1.ResourceAttributes) (allowed bool, err error) {
+// Allows reports whether a caller may do something.
+func (g *Gate) Allows(ctx context.Context, caller authenticationv1.UserInfo, wanted authorizationv1.ResourceAttributes) (allowed bool, err error) {
 	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 		User: caller.Username, UID: caller.UID, Groups: caller.Groups, Extra: convertValues[authorizationv1.ExtraValue](caller.Extra),
 		ResourceAttributes: &wanted,
