@@ -107,29 +107,10 @@ func (b *bazaar) admin() shopper { return shopper{b.up, b.up.Kubeconfig()} }
 // newShopper makes a namespace, and an account that has a role there and nowhere else.
 func newShopper(t *testing.T, up *testbed.Up, namespace, role string) shopper {
 	t.Helper()
-	named := metav1.ObjectMeta{Namespace: namespace, Name: "shopper"}
-	account, token := &corev1.ServiceAccount{ObjectMeta: named}, &authenticationv1.TokenRequest{}
-	s := shopper{up, filepath.Join(t.TempDir(), "kubeconfig")}
-	if err := errors.Join(
-		up.Client.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}),
-		up.Client.Create(t.Context(), account),
-		up.Client.Create(t.Context(), &rbacv1.RoleBinding{
-			ObjectMeta: named, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: role},
-			Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: namespace, Name: account.Name}},
-		}),
-		up.Client.SubResource("token").Create(t.Context(), account, token),
-	); err != nil {
+	if err := up.Client.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}); err != nil {
 		t.Fatal(err)
 	}
-	if err := clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"up": {Server: up.Config.Host, CertificateAuthorityData: up.Config.CAData}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"me": {Token: token.Status.Token}},
-		Contexts:       map[string]*clientcmdapi.Context{"mine": {Cluster: "up", AuthInfo: "me", Namespace: namespace}},
-		CurrentContext: "mine",
-	}, s.kubeconfig); err != nil {
-		t.Fatal(err)
-	}
-	return s
+	return shopper{up, up.Account(t, namespace, "shopper", role).Kubeconfig}
 }
 
 // run returns a command's result, or if it has none its complaint, with each run of white space as one space.

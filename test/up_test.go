@@ -184,7 +184,7 @@ func TestUpAcrossRestarts(t *testing.T) {
 	}
 	defer watch.Stop()
 	up.StopWith(t, syscall.SIGHUP)
-	if want := "Starting in " + up.Dir + "\nStopping\n"; up.Stderr() != want || !strings.HasPrefix(up.Stdout(), "ready") || strings.Count(up.Stdout(), "\n") != 1 {
+	if want := "Starting in " + up.Dir + "\nStopping\n"; up.Stderr() != want || !strings.HasPrefix(up.Stdout(), "ready") || strings.Count(up.Stdout(), "\n") != 2 {
 		t.Errorf("up printed:\n%s%s", up.Stdout(), up.Stderr())
 	}
 	if got := up.MustRun(t, "kubectl", "cluster-info"); !strings.Contains(got, other.Config.Host) {

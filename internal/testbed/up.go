@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-var readyLine = regexp.MustCompile(`(?m)^ready`)
+var readyLine = regexp.MustCompile(`(?m)^ready.*\n.*\n`)
 
 // An Up is a temporary folder with the "operon up" that runs in it, if one does.
 type Up struct {

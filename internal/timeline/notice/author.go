@@ -1,6 +1,7 @@
 package notice
 
 import (
+	"bytes"
 	"encoding/json"
 	"reflect"
 	"slices"
@@ -29,12 +30,11 @@ func (s *Sight) authorOf(was *specState, old, fresh map[string]any, now time.Tim
 	latestFirst := slices.Clone(s.writers)
 	slices.SortStableFunc(latestFirst, func(a, b metav1.ManagedFieldsEntry) int { return b.Time.Compare(a.Time.Time) })
 	for _, fits := range []func(metav1.ManagedFieldsEntry) bool{
-		func(w metav1.ManagedFieldsEntry) bool {
-			return w.FieldsV1 != nil && ownsChange(decode(w.FieldsV1.GetRawBytes()), old, fresh)
-		},
+		func(w metav1.ManagedFieldsEntry) bool { return ownsChange(fieldsOf(w), old, fresh) },
 		func(w metav1.ManagedFieldsEntry) bool { return w.Time.Unix() > was.Written[w.Manager] },
 		func(w metav1.ManagedFieldsEntry) bool {
-			return reflect.DeepEqual(old, fresh) && len(s.writers) == 1 && now.Sub(w.Time.Time) < justNow
+			unhidden := decode(bytes.ReplaceAll(s.Spec.Fields, []byte(hidden), nil))
+			return reflect.DeepEqual(old, fresh) && now.Sub(w.Time.Time) < justNow && ownsChange(fieldsOf(w), unhidden, fresh)
 		},
 	} {
 		if at := slices.IndexFunc(latestFirst, fits); at >= 0 {
@@ -42,6 +42,13 @@ func (s *Sight) authorOf(was *specState, old, fresh map[string]any, now time.Tim
 		}
 	}
 	return "", time.Time{}
+}
+
+func fieldsOf(writer metav1.ManagedFieldsEntry) map[string]any {
+	if writer.FieldsV1 == nil {
+		return map[string]any{".": nil}
+	}
+	return decode(writer.FieldsV1.GetRawBytes())
 }
 
 // ownsChange reports whether a set of fields, in the form of FieldsV1, has one that is new or has another value.
