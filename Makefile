@@ -15,7 +15,7 @@ PARALLEL := 4
 # The tests of operator/declarative drive the binary.
 RACE_PACKAGES = ./effect/... ./instance/... ./etcd/... $(filter-out %/declarative,$(shell go list ./operator/...))
 
-LONG_BENCHMARKS := Converge|UnrelatedSecrets|NewNamespaces|Fleet
+LONG_BENCHMARKS := Converge|UnrelatedSecrets|NewNamespaces|Fleet|Recorder
 
 EXAMPLES := $(dir $(wildcard examples/*/operon.yaml))
 OPERATORS := $(dir $(wildcard operators/*/operon.yaml))
@@ -33,7 +33,7 @@ PACKAGES := all
 CLASSES := crash
 SAMPLE := 0
 
-.PHONY: build test test-seeds test-crashes test-corpus sweep sweep-check sweep-chains sweep-charts test-faults e2e e2e-tools e2e-mysql e2e-etcd e2e-hosts e2e-cluster test-race compile-race bench lint generate check-generated link
+.PHONY: build test test-seeds test-crashes test-corpus sweep sweep-check sweep-chains sweep-charts test-faults e2e e2e-tools e2e-mysql e2e-etcd e2e-hosts e2e-console e2e-disk e2e-cluster screenshot test-race compile-race bench lint generate check-generated link
 
 build: ## Write bin/operon.
 	go build -o bin/operon ./cmd/operon
@@ -72,13 +72,14 @@ sweep-charts: link ## Make an operator of each chart in the folder that OPERON_C
 	@test -d "$$OPERON_CHARTS" || { echo "Set OPERON_CHARTS: see docs/no-code.md." >&2; exit 1; }
 	OPERON_CHARTS=$$(cd "$$OPERON_CHARTS" && pwd) $(GO_TEST) -timeout=0 -v ./test/charts -run TestPublicCharts
 
-e2e: e2e-mysql e2e-etcd e2e-hosts e2e-cluster ## Run the tests that need more than Go. They install what is missing.
+e2e: e2e-mysql e2e-etcd e2e-hosts e2e-console e2e-disk e2e-cluster ## Run the tests that need more than Go. They install what is missing.
 
 # Installs ahead what the targets below would, so that CI can run them side by side.
 e2e-tools:
 	test/e2e/tools bin/e2e
 	test/e2e/backups/tools bin/e2e weed
 	test/e2e/hosts/tools bin/hosts
+	test/e2e/console/tools
 	test/e2e/cluster/real-cluster install
 
 e2e-mysql: link ## Test the MySQL operator against MariaDB and MySQL.
@@ -91,6 +92,17 @@ e2e-etcd: ## Test etcd's backups against a real S3 server and etcd's own tools, 
 e2e-hosts: link ## Test etcd over SSH, and under each kind of fault, on hosts made of namespaces. It needs root.
 	test/e2e/hosts/tools bin/hosts
 	OPERON_E2E_TOOLS=$(CURDIR)/bin/hosts $(GO_TEST) -parallel $(PARALLEL) ./test/e2e/hosts ./test/e2e/faults
+
+e2e-console: link ## Test the web console in Chromium. With SHOTS=folder, keep a picture of each page there.
+	test/e2e/console/tools
+	$(GO_TEST) ./test/e2e/console -screenshots '$(abspath $(SHOTS))'
+
+screenshot: link ## Make the README's picture again.
+	test/e2e/console/tools
+	$(GO_TEST) ./test/e2e/console -run TestEtcd -readme-picture $(CURDIR)/docs/console.png
+
+e2e-disk: link ## Test on full disks. It needs root, or user namespaces.
+	unshare --map-root-user --mount $(GO_TEST) ./test/e2e/disk
 
 e2e-cluster: export CGO_ENABLED = 0
 e2e-cluster: link ## Test on a real cluster: one of its own, which needs root, or that of OPERON_E2E_KUBECONFIG.

@@ -155,5 +155,5 @@ func (b *bazaar) testKillAndStop(t *testing.T) {
 
 	events := b.admin().follow(t, apiregistrationv1.SchemeGroupVersion.WithResource("apiservices"), "")
 	b.up.Stop(t)
-	awaitEvents(t, events, "DELETED v1.packages.operators.coreos.com", "DELETED v1alpha1.packages.operon.dev")
+	awaitEvents(t, events, "DELETED v1.packages.operators.coreos.com", "DELETED v1alpha1.packages.operon.dev", "DELETED v1alpha1.timeline.operon.dev")
 }

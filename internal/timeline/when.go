@@ -18,7 +18,7 @@ const (
 var (
 	spanPart = regexp.MustCompile(`^(\d+(?:\.\d+)?|an? ) *([a-z]+)(?:,? *(?:and )?)`)
 	// clockPart is at the end of a text: 22:00, 22:00:05.3, 10pm or 10:30 pm, with a zone or without.
-	clockPart = regexp.MustCompile(`(?:^|,? +(?:at +)?|t)(\d\d?)(?::(\d\d)(?::(\d\d)(\.\d{1,9})?)?)? *([ap]m)?(?: *(z|utc|gmt|[+-]\d\d(?::?\d\d)?))?$`)
+	clockPart = regexp.MustCompile(`(?:^|,? +(?:at +)?|t)(\d\d?)(?::(\d\d)(?::(\d\d)(\.\d{1,9})?)?)? *([ap]m)?(?: *(z|utc|gmt|[+-][01]\d(?::?[0-5]\d)?))?$`)
 
 	units = map[string]time.Duration{
 		"ms": time.Millisecond, "s": time.Second, "sec": time.Second, "second": time.Second, "m": time.Minute, "min": time.Minute, "minute": time.Minute,

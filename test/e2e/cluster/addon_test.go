@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/operon-dev/operon/internal/bundle/bundletest"
+	"github.com/operon-dev/operon/internal/deploy"
 	"github.com/operon-dev/operon/internal/testbed"
 )
 
@@ -102,6 +103,12 @@ func (s *site) podsIn(t *testing.T, namespace string) (described []string) {
 		}
 	}
 	return described
+}
+
+// managerPods leaves out those of the recorder and the console.
+func (s *site) managerPods(t *testing.T) []corev1.Pod {
+	t.Helper()
+	return slices.DeleteFunc(s.livePods(t, deploy.Namespace), func(pod corev1.Pod) bool { return !strings.HasPrefix(pod.Name, deploy.Name) })
 }
 
 func (s *site) livePods(t *testing.T, namespace string) []corev1.Pod {

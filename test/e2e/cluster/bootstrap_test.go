@@ -79,7 +79,7 @@ func TestBootstrap(t *testing.T) {
 	mustSay(t, s.Run(t, "setup", "--dry-run"), 0, "in bootstrap mode", "Nothing would change")
 	mustSay(t, s.Run(t, "setup", "--bootstrap=false"), 0)
 	s.awaitDiscovery(t, true)
-	if pod := s.livePods(t, deploy.Namespace)[0]; pod.Spec.HostNetwork || pod.Status.PodIP == pod.Status.HostIP || len(pod.Spec.Containers[0].Env) != 1 {
+	if pod := s.managerPods(t)[0]; pod.Spec.HostNetwork || pod.Status.PodIP == pod.Status.HostIP || len(pod.Spec.Containers[0].Env) != 1 {
 		t.Errorf("after bootstrap mode the manager runs at %s with %v", pod.Status.PodIP, pod.Spec.Containers[0].Env)
 	}
 	mustSay(t, s.Run(t, "kubectl", "get", "namespace", deploy.Namespace, "--show-labels"), 0, "enforce=restricted")

@@ -60,6 +60,7 @@ func TestSetUpAndTearDown(t *testing.T) {
 	c.setUp(t)
 	c.failOver(t)
 	c.setUpAgain(t)
+	c.shareConsole(t)
 	c.tearDown(t)
 }
 
@@ -75,7 +76,7 @@ func (c *career) setUp(t *testing.T) {
 	mustSay(t, c.Run(t, "kubectl", "get", "packagemanifests"), 0, "etcd-operator")
 
 	var leading []string
-	for _, pod := range c.livePods(t, deploy.Namespace) {
+	for _, pod := range c.managerPods(t) {
 		metrics, err := kubernetes.NewForConfigOrDie(c.Config).CoreV1().Pods(pod.Namespace).ProxyGet("http", pod.Name, "9780", "metrics", nil).DoRaw(t.Context())
 		if check(t, err); strings.Contains(string(metrics), `leader_election_master_status{name="operon-manager"} 1`) {
 			leading = append(leading, pod.Name)
@@ -128,7 +129,7 @@ func (c *career) failOver(t *testing.T) {
 	c.subscribeToAddon(t, c.namespace, "lamp")
 	c.awaitCSV(t, c.namespace, "lamp.v1.0.0", "Pending: waiting for InstallPlan")
 
-	first, pods := c.leader(t).Pod(), c.livePods(t, deploy.Namespace)
+	first, pods := c.leader(t).Pod(), c.managerPods(t)
 	if pods[0].Name != first {
 		slices.Reverse(pods)
 	}
@@ -138,7 +139,7 @@ func (c *career) failOver(t *testing.T) {
 		c.MustRun(t, "kubectl", "delete", "resourcequota", "one", "-n", deploy.Namespace, "--ignore-not-found")
 	}
 	t.Cleanup(makeRoom)
-	c.MustRun(t, "kubectl", "wait", "resourcequota/one", "-n", deploy.Namespace, "--for=jsonpath={.status.used.pods}=2", "--timeout="+testbed.Patience.String())
+	c.MustRun(t, "kubectl", "wait", "resourcequota/one", "-n", deploy.Namespace, "--for=jsonpath={.status.used.pods}=3", "--timeout="+testbed.Patience.String())
 	c.kill(t, &pods[0])
 	release()
 
@@ -176,7 +177,7 @@ func (s *site) kill(t *testing.T, pod *corev1.Pod) {
 func (c *career) expectFromEach(t *testing.T, pkg string) {
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: deploy.Namespace, Name: deploy.Name}}
 	check(t, c.Client.Delete(t.Context(), secret))
-	for _, pod := range c.livePods(t, deploy.Namespace) {
+	for _, pod := range c.managerPods(t) {
 		testbed.Eventually(t, "the answer of "+pod.Name, func() error {
 			got, err := c.askPod(t, &pod, "/apis/packages.operators.coreos.com/v1/namespaces/"+c.namespace+"/packagemanifests")
 			if err == nil && (!strings.Contains(got, `"packageName":"`+pkg+`"`) || strings.Contains(got, "intruder")) {
@@ -275,7 +276,7 @@ func (s *site) keepListing(t *testing.T) (stop func() []error) {
 
 func (c *career) tearDown(t *testing.T) {
 	mustSay(t, c.Run(t, "teardown", "--dry-run"), 0, "delete Deployment", "drop the manager's finalizer")
-	mustSay(t, c.Run(t, "teardown"), 0, "The manager is removed", "delete ServiceMonitor")
+	mustSay(t, c.Run(t, "teardown"), 0, "The manager is removed", "delete ServiceMonitor", "operon-timeline stays")
 	mustSay(t, c.Run(t, "teardown"), 0, "nothing changes")
 	mustSay(t, c.Run(t, "status"), 0, "has no Operon manager")
 	mustSay(t, c.Run(t, "uninstall", "lamp", "-n", c.namespace), 1, "run 'operon setup' first")
@@ -288,6 +289,7 @@ func (c *career) tearDown(t *testing.T) {
 	mustSay(t, c.Run(t, "setup"), 0)
 	c.MustRun(t, "kubectl", "wait", "csv/lamp.v1.0.0", "-n", c.namespace, "--for=jsonpath={.metadata.finalizers[0]}")
 	mustSay(t, c.Run(t, "kubectl", "get", "installedoperator", "lamp", "-n", c.namespace), 0, "InstallSucceeded")
+	c.awaitHistory(t, "Revision InstallSucceeded lamp 1.0.0", "the recorder was not running")
 	c.mustRunOn(t, c.namespace, c.pods)
 
 	// Removed with no chance to clear up, it still leaves discovery whole.

@@ -90,8 +90,8 @@ func TestSetupTakesOverFromOLM(t *testing.T) {
 
 	// Both replicas stand down at once, so neither may leave the APIs to the other.
 	kubectl("scale", "deployment", "olm-operator", "-n", own, "--replicas=1")
-	kubectl("wait", "--for=condition=Ready=false", "pods", "--all", "-n", "operon-system", patiently)
-	if left := kubectl("get", "apiservices", "-l", "operon.dev/route", "-o", "name"); left != "" {
+	kubectl("wait", "--for=condition=Ready=false", "pods", "-l", "app.kubernetes.io/name=operon-manager", "-n", "operon-system", patiently)
+	if left := kubectl("get", "apiservices", "-l", "operon.dev/route=operon-manager", "-o", "name"); left != "" {
 		t.Errorf("with OLM back, these lead nowhere:\n%s", left)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -214,7 +215,7 @@ func (b *browser) photograph(path string, camera chromedp.Action[[]byte]) {
 	b.t.Helper()
 	ask[bool](b, "the pictures", `() => { scrollTo(0, 0); if ([...document.images].some((image) => !image.complete && image.y < innerHeight)) throw new Error("loading"); return true }`)
 	picture, err := chromedp.Run(b.ctx, camera)
-	if err == nil {
+	if err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755)); err == nil {
 		err = os.WriteFile(path, picture, 0o644)
 	}
 	if err != nil {

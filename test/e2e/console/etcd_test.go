@@ -120,7 +120,7 @@ func createCluster(b *browser, namespace string) {
 	b.see("There is no instance here yet")
 	b.inspect("instances-none")
 	b.follow("Create EtcdCluster")
-	if name, in, size := b.value("Name"), b.value("Namespace"), b.value("Size"); name != "demo" || in != namespace || size != "3" {
+	if name, in, size := b.value("Name"), b.value(`[id="metadata.namespace"]`), b.value("Size"); name != "demo" || in != namespace || size != "3" {
 		b.t.Errorf("the form begins with %s/%s of size %s, and not with the operator's example", in, name, size)
 	}
 	b.inspect("form")
@@ -166,6 +166,7 @@ func zoomTimeline(b *browser) {
 	b.see("Ready=False", "!MemberPromoted")
 	b.click("Warnings")
 	b.use("The last 5m")
+	b.see("The last 5m")
 	b.press("-")
 	b.see("The last 10m")
 	lanes := b.boxOf("#backdrop")
