@@ -97,7 +97,7 @@ func (c chronicle) testFamily(t *testing.T) {
 	c.history(t, "deploy/web", "Deployment/web Available=True")
 	c.kubectl(t, "set image deployment/web web=images.invalid/web:2 --field-manager ann")
 	c.kubectl(t, "rollout status deployment/web")
-	c.kubectl(t, "delete deployment web --cascade foreground")
+	c.kubectl(t, "delete deployment web --cascade=foreground")
 	_, text := c.history(t, "deployment/web", "Deployment/web Created", "ReplicaSet/web-", "Pod/web-",
 		"containers[0].image: images.invalid/web:1 → images.invalid/web:2 by ann", "Deployment/web Deleted")
 	if mustLack(t, text, "neighbour"); strings.Count(text, " Deleted\n") != 5 {

@@ -41,7 +41,7 @@ func newAxis(since, until, oldest, now time.Time) axis {
 	a := axis{Until: cmp.Or(until, now), Following: until.IsZero(), now: now}
 	span := min(max(a.Until.Sub(since), shortestAxis), longestAxis)
 	if since.IsZero() {
-		span = stepFor(max(a.Until.Sub(oldest)*21/20, time.Minute))
+		span = stepFor(max(a.Until.Sub(oldest)*21/20, 30*time.Second))
 	}
 	// It moves by whole slots, so that the entries of a mark stay together.
 	if slot := span / timeline.Slots; a.Following {

@@ -17,7 +17,7 @@ func TestAxis(t *testing.T) {
 	for _, c := range [][2]any{
 		{labels, "[22:00 23:00 Dec 31 01:00]"},
 		{newAxis(unset, unset, now.Add(-3*time.Minute), now).Span(), "5m"},
-		{newAxis(unset, unset, now, now).Span(), "1m"},
+		{newAxis(unset, unset, now, now).Span(), "30s"},
 		{newAxis(time.Date(2, 1, 1, 0, 0, 0, 0, time.UTC), unset, unset, now).Span(), "3650d"},
 		{newAxis(now.Add(-time.Second), unset, unset, now).Zoom(0.5), "{1s }"},
 		{night.Zoom(0.2), "{2026-12-30T17:30:01Z 2026-12-30T18:30:01Z}"},

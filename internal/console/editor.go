@@ -257,6 +257,11 @@ func (e *editor) write(v *visit, dryRun bool) (*unstructured.Unstructured, error
 
 // blame shows each cause of a refusal, and at its field too.
 func (e *editor) blame(err error) {
+	// The refusal of a patch repeats the whole object before it names the field.
+	if _, unknown, is := strings.Cut(err.Error(), "strict decoding error: "); is {
+		e.Faults = strings.Split(unknown, ", ")
+		return
+	}
 	refusal, isStatus := errors.AsType[*apierrors.StatusError](err)
 	if !isStatus || refusal.Status().Details == nil || len(refusal.Status().Details.Causes) == 0 {
 		e.Faults = []string{err.Error()}

@@ -59,7 +59,7 @@ func submit(f *Field, typed map[string]string, sent url.Values) url.Values {
 	if !changed {
 		text = f.Value
 	}
-	sent.Set(f.Name, strings.ReplaceAll(text, "\n", "\r\n"))
+	sent.Set(f.Name, strings.NewReplacer("\r\n", "\r\n", "\n", "\r\n").Replace(text))
 	return sent
 }
 

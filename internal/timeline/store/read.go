@@ -71,15 +71,17 @@ func (s *Store) Entries(ctx context.Context, q timeline.Query, rights Rights) (*
 	}
 	// The index is named, since the planner has no statistics and would sort a million rows.
 	var where clause
-	index, order := `INDEXED BY entries_by_time`, `e.at DESC, e.id DESC`
+	const thenObject = ` CROSS JOIN objects o ON o.id = e.object`
+	from, order := `entries e INDEXED BY entries_by_time`+thenObject, `e.at DESC, e.id DESC`
 	where.add(`+e.id <= ?`, history.Latest)
-	if q.Namespace != "" {
-		index = `INDEXED BY entries_by_namespace`
+	switch {
+	case q.Object.Name != "": // all of a family is in the namespace of its root, if that has one
+		from = `objects o CROSS JOIN entries e INDEXED BY entries_by_object ON e.object = o.id`
+		q.Object.Namespace = q.Namespace
+		where.add(`o.id IN (`+family+`)`, keyOf(q.Object)...)
+	case q.Namespace != "":
+		from = `entries e INDEXED BY entries_by_namespace` + thenObject
 		where.add(`e.namespace = ?`, q.Namespace)
-	}
-	if q.Object.Name != "" {
-		index = `INDEXED BY entries_by_object`
-		where.add(`e.object IN (`+family+`)`, keyOf(q.Object)...)
 	}
 	switch {
 	case q.After != "":
@@ -89,7 +91,7 @@ func (s *Store) Entries(ctx context.Context, q timeline.Query, rights Rights) (*
 		} else if made != history.Made.UnixMicro() {
 			after = 0 // that was another file
 		}
-		index, order = `NOT INDEXED`, `e.id`
+		from, order = `entries e NOT INDEXED`+thenObject, `e.id`
 		where.add(`e.id > ?`, after)
 	case q.Continue != "":
 		at, id, err := parsePair(q.Continue)
@@ -103,7 +105,7 @@ func (s *Store) Entries(ctx context.Context, q timeline.Query, rights Rights) (*
 	page.Entries, err = query(ctx, s, func(e *timeline.Entry) []any {
 		return append(objectColumns(&e.Object), &e.ID, moment{&e.Time}, &e.Type, &e.Warning, &e.Reason, &e.Message, &e.By, &e.Diff, &e.Count, &e.Unseen)
 	}, fmt.Sprintf(`SELECT o.namespace, o.name, o.kind, o.api_group, e.id, e.at, e.type, e.tone = %d, e.reason, e.message, e.author, e.diff, e.count, e.unseen
-		FROM entries e %s CROSS JOIN objects o ON o.id = e.object WHERE %s ORDER BY %s LIMIT ?`, timeline.Alarming, index, where, order), append(where.args, q.Limit+1)...)
+		FROM %s WHERE %s ORDER BY %s LIMIT ?`, timeline.Alarming, from, where, order), append(where.args, q.Limit+1)...)
 	if len(page.Entries) > q.Limit {
 		page.Entries = page.Entries[:q.Limit]
 		last := page.Entries[q.Limit-1]

@@ -30,7 +30,7 @@ const (
 )
 
 //go:embed schema.sql
-var schema string
+var schemaSQL string
 
 // ErrDamaged is in the error of a file that cannot be used any more. [Store.Close] it, and [SetAside] makes way for another.
 var ErrDamaged = errors.New("the file is damaged")
@@ -114,7 +114,7 @@ func (s *Store) prepare(ctx context.Context) error {
 	return s.Write(ctx, func(tx *Tx) error {
 		now := time.Now().UnixMicro()
 		_, err := s.writer.ExecContext(ctx, fmt.Sprintf(`%s PRAGMA application_id = %d; PRAGMA user_version = %d; INSERT INTO history VALUES (%d, %[4]d, %[4]d)`,
-			schema, applicationID, format, now))
+			schemaSQL, applicationID, format, now))
 		return err
 	})
 }

@@ -31,10 +31,10 @@ func TestEtcd(t *testing.T) {
 	installEtcd(b)
 	createCluster(b, "default")
 	loseMember(b, up, "default")
+	zoomTimeline(b)
 	if *readmePicture != "" {
 		b.photograph(*readmePicture, chromedp.CaptureScreenshot())
 	}
-	zoomTimeline(b)
 
 	up.MustRun(t, "kubectl", "create", "namespace", "shop")
 	up.MustRun(t, "kubectl", "wait", "--for=create", "serviceaccount/default", "-n", "shop")
@@ -52,7 +52,7 @@ func TestEtcd(t *testing.T) {
 	}
 	createCluster(b, "shop")
 	loseMember(b, up, "shop")
-	b.see("demo-record")
+	b.see("Secret/demo-client")
 	for _, path := range []string{"/timeline?ns=default", "/timeline?ns=*", "/objects/EtcdCluster.etcd.operon.dev/demo?ns=default", "/installed?ns=olm"} {
 		b.goTo(path)
 		b.see("You may not see this", "!MemberRemoved")
@@ -68,9 +68,9 @@ func TestEtcd(t *testing.T) {
 	b.inspect("sign-in")
 	b.fill("Bearer token", up.Account(t, "shop", "viewer", "view").Token)
 	b.follow("Sign in with the token")
-	b.see("system:serviceaccount:shop:viewer", "MemberRemoved", "!demo-record")
+	b.see("system:serviceaccount:shop:viewer", "MemberRemoved", "!Secret/demo-client")
 	b.goTo("/objects/EtcdCluster.etcd.operon.dev/demo")
-	b.see("Healthy", "Not shown, since you may not list them: Role, RoleBinding, Secret", "!Edit", "!Delete…")
+	b.see("Everything is as specified", "Not shown, since you may not list them: Role, RoleBinding, Secret", "!Edit", "!Delete…")
 	b.follow("Sign out")
 	b.see("Sign in to Operon")
 	b.goTo("/catalog")
@@ -135,7 +135,7 @@ func createCluster(b *browser, namespace string) {
 	b.see("The API server accepts it", "+ size: 3")
 	b.inspect("form-checked")
 	b.follow("Create")
-	b.see("Healthy", "QuorumAnswers", "Secret demo-client")
+	b.see("Everything is as specified", "QuorumAnswers", "Secret demo-client")
 	b.inspect("instance")
 	b.follow("Instances")
 	b.see("demo", "Healthy")

@@ -144,7 +144,7 @@ func editKiln(b *browser, up *testbed.Up) {
 	text := strings.Replace(b.value("#text"), "heat: 900", "heat: 1200", 1)
 	b.fill("#text", strings.Replace(text, "fuel:", "feul:", 1))
 	b.follow("Save")
-	b.see("Nothing was saved", `unknown field "spec.feul"`)
+	b.see("Nothing was saved", `unknown field "spec.feul"`, "!managedFields")
 	b.inspect("yaml-refused")
 	b.fill("#text", text)
 	up.MustRun(b.t, "kubectl", "patch", "kiln/small", "--type=merge", "-p", `{"spec": {"note": "meanwhile"}}`)
@@ -244,7 +244,7 @@ func upgradeKiln(b *browser, up *testbed.Up) {
 	b.see("InstallSucceeded", "UpgradeSucceeded", "RollbackSucceeded")
 
 	b.goTo("/installed/operators/kiln")
-	up.MustRun(b.t, "kubectl", "create", "quota", "none", "-n", "operators", "--hard=pods=0")
+	up.MustRun(b.t, "kubectl", "label", "--overwrite", "namespace", "operators", "pod-security.kubernetes.io/enforce=restricted")
 	up.MustRun(b.t, "kubectl", "delete", "pods", "-n", "operators", "-l", "app=kiln")
 	b.see("!Healthy", "Deployment kiln")
 	b.inspect("operator-unwell")
