@@ -160,7 +160,7 @@ func fillTimeline(b *testing.B, dir string) {
 				tx.Append(timeline.Entry{
 					Time: end.Add(-29 * 24 * time.Hour / storedEntries * time.Duration(storedEntries-i)), Type: timeline.Event, Warning: i%7 == 0, By: "kubelet", Count: 1,
 					Object: []timeline.Object{deployment, set, pod, pod, pod, pod}[random.IntN(6)], Reason: "Pulled", Message: "Container image registry.example.com/team/app:1.2.3 is present, for " + pod.Name,
-				}, end.Add(time.Hour), "events", namespace) // after the namespace that a tenant gets is made
+				}, end, timeline.Guard{Resource: "events", Namespace: namespace, Born: end})
 			}
 			return nil
 		})

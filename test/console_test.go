@@ -42,8 +42,13 @@ func TestLocalConsoleLetsInOnlyItsLink(t *testing.T) {
 		holdsAll(page.Header.Get("Content-Security-Policy"), "default-src 'none'", "frame-ancestors 'none'") != nil {
 		t.Errorf("%s answers with %v", page.URL, page.Header)
 	}
+	namespace := up.Namespace(t)
+	up.Apply(t, "{apiVersion: v1, kind: Secret, metadata: {name: key}, data: {k: aHVzaC1odXNo}}", "-n", namespace)
+	for _, kind := range []string{"Secret", "secret"} {
+		mustLack(t, v.Get("/objects/"+kind+"/key?ns="+namespace).Expect(http.StatusOK, "k: (hidden").Text, "aHVzaC1odXNo")
+	}
 	v.Get("/catalog?ns=No/Name").Expect(http.StatusBadRequest, "is not the name of a namespace")
-	v.Post("/catalog/etcd-operator/install?in="+up.Namespace(t), "seal", "of another plan").Expect(http.StatusOK, `id="confirm"`)
+	v.Post("/catalog/etcd-operator/install?in="+namespace, "seal", "of another plan").Expect(http.StatusOK, `id="confirm"`)
 	for name, value := range map[string]string{"Host": "elsewhere.invalid", "Origin": "http://elsewhere.invalid", "Sec-Fetch-Site": "same-site"} {
 		v.Header = http.Header{name: {value}}
 		v.Post("/catalog/etcd-operator/install").Expect(http.StatusForbidden)

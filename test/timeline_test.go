@@ -66,6 +66,7 @@ func TestTimeline(t *testing.T) {
 	t.Run("nodes and crashes", c.testFailures)
 	t.Run("secrets", c.testSecrets)
 	t.Run("tenants", c.testTenants)
+	t.Run("a kind that is left out for a while", c.testOptOut)
 	t.Run("mistakes", c.testMistakes)
 	t.Run("restarts", c.testRestarts)
 	t.Run("damage", c.testDamage)
@@ -170,6 +171,18 @@ func (c chronicle) testTenants(t *testing.T) {
 	c.kubectl(t, "create rolebinding one -n shop --role one --serviceaccount shop:holder")
 	holder.history(t, "secret/key", "Secret/key Created")
 	holder.expectPhrases(t, "timeline secret/other", "Nothing that you may see")
+}
+
+func (c chronicle) testOptOut(t *testing.T) {
+	const crd = "crd/operatorgroups.operators.coreos.com"
+	c.up.Apply(t, "{apiVersion: operators.coreos.com/v1, kind: OperatorGroup, metadata: {name: early, namespace: shop}}")
+	c.history(t, "og/early -n shop", "Created")
+	c.kubectl(t, "label "+crd+" operon.dev/timeline=false")
+	c.kubectl(t, "label "+crd+" operon.dev/timeline-")
+	c.up.Apply(t, "{apiVersion: operators.coreos.com/v1, kind: OperatorGroup, metadata: {name: late, namespace: shop}}")
+	if _, text := c.history(t, "-n shop --grep operatorgroup/", "late Created"); strings.Count(text, "early Created") != 1 {
+		t.Errorf("got:\n%s", text)
+	}
 }
 
 func (c chronicle) testMistakes(t *testing.T) {

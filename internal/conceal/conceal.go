@@ -33,6 +33,8 @@ var (
 	// In each of these, the first group that matches is the secret.
 	secretForms = []*regexp.Regexp{
 		regexp.MustCompile(`(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|$))`),
+		regexp.MustCompile(`(?i)(?:` + secretWords + `)s?["']?: *[|>][-+\d]*[ \t\r]*\n[ \t]*([^\r\n]+)`),
+		regexp.MustCompile(`(?i)<[\w:.-]*(?:` + secretWords + `)s?>\s*([^<\s][^<]*)<`),
 		regexp.MustCompile(`://[^/\s:@]*:([^\s/]+)@`),
 		regexp.MustCompile(`(?i)\b(?:bearer|basic) +([\w.~+/=-]{12,})`),
 		regexp.MustCompile(`(?i)(?:` + secretWords + `)s?["']?(?:[ \t]*[:=][ \t]*|[ \t]+)(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"'$][^\s]*))`),

@@ -25,6 +25,8 @@ func TestSecretsAreHiddenWhereverTheyLie(t *testing.T) {
 		"values: {db: {password: sesame}}",
 		"values: {credentials: {user: {first: sesame}}}",
 		"values: {url: 'postgres://app:sesame@db/app'}",
+		`values: {file: "password: >-\n  sesame\n"}`,
+		"values: {file: '<db><password>sesame</password></db>'}",
 		"values: {args: [--api-key, sesame, --token=sesame]}",
 		"values: {env: [{name: DB_PASSWORD, value: sesame}]}",
 		`patches: [{target: {kind: Secret}, patch: '[{"op": "add", "path": "/data/x", "value": "sesame"}]'}]`,

@@ -244,6 +244,7 @@ func (e *editor) write(v *visit, dryRun bool) (*unstructured.Unstructured, error
 			return nil, errors.New("the object was deleted and made again since this page was opened; open it anew")
 		}
 		result.SetUID(original.GetUID())
+		spareUnseen(original.Object, result.Object, before.Object)
 		err = writer.Patch(v.Context(), result, client.MergeFrom(original))
 	}
 	if err == nil {
@@ -253,6 +254,23 @@ func (e *editor) write(v *visit, dryRun bool) (*unstructured.Unstructured, error
 		e.Diff = yamldiff.Unified(yamldiff.Lines(was.Object), yamldiff.Lines(now.Object))
 	}
 	return result, err
+}
+
+// spareUnseen puts back, empty, each mapping that an edit has removed and that has fields which the user never saw.
+// The patch then removes only those that they did.
+func spareUnseen(original, edited, live map[string]any) (hasUnseen bool) {
+	for key, value := range live {
+		_, seen := original[key]
+		was, wasMap := original[key].(map[string]any)
+		now, isMap := value.(map[string]any)
+		hasUnseen = hasUnseen || !seen
+		if kept, stays := edited[key].(map[string]any); stays {
+			spareUnseen(was, kept, now)
+		} else if spared := map[string]any{}; edited[key] == nil && wasMap && isMap && spareUnseen(was, spared, now) {
+			edited[key], hasUnseen = spared, true
+		}
+	}
+	return hasUnseen
 }
 
 // blame shows each cause of a refusal, and at its field too.

@@ -69,7 +69,12 @@ func (v *visit) fill(s *shelf, limit int64, from string) {
 	for i := range list.Items {
 		s.Rows = append(s.Rows, tree.NodeOf(&list.Items[i]))
 	}
-	s.Continue, s.MayCreate = list.GetContinue(), v.c.may(v.Context(), "create", schema.GroupResource{Group: s.Group, Resource: s.Resource}, v.Namespace)
+	s.Continue, s.MayCreate = list.GetContinue(), v.MayCreate(s.Kind)
+}
+
+// MayCreate reports whether the user may make an object of a kind in the namespace.
+func (v *visit) MayCreate(k offer.Kind) bool {
+	return v.c.may(v.Context(), "create", schema.GroupResource{Group: k.Group, Resource: k.Resource}, v.Namespace)
 }
 
 func instancesPage(v *visit) error {

@@ -122,11 +122,12 @@ func isCompound(value any) bool {
 }
 
 // shownYAML hides the values of a Secret.
-func shownYAML(object *unstructured.Unstructured) string {
+func (s *subject) shownYAML(object *unstructured.Unstructured) string {
 	shown := object.DeepCopy()
 	shown.SetManagedFields(nil)
 	unstructured.RemoveNestedField(shown.Object, "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
-	if shown.GroupVersionKind().GroupKind() == (schema.GroupKind{Kind: "Secret"}) {
+	if s.mapping.Resource.GroupResource() == corev1.Resource("secrets") {
+		shown.SetKind("Secret") // it is as the link has spelled it
 		shown.SetAnnotations(nil)
 		shown.Object = conceal.Learn([]*unstructured.Unstructured{shown}).Object(shown)
 	}
@@ -160,7 +161,7 @@ func objectPage(v *visit) error {
 		YAML               string
 		MayEdit, MayDelete bool
 	}{
-		Operator: s.kind.Operator, Conditions: conditionsOf(object), Facts: factsOf(object, s.kind), Recent: v.recent(s.Object), YAML: shownYAML(object),
+		Operator: s.kind.Operator, Conditions: conditionsOf(object), Facts: factsOf(object, s.kind), Recent: v.recent(s.Object), YAML: s.shownYAML(object),
 		MayEdit: v.mayChange("patch", s), MayDelete: v.mayChange("delete", s),
 	}
 	for _, owner := range object.GetOwnerReferences() {

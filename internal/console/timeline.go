@@ -59,7 +59,9 @@ func (v *visit) query(now time.Time) (q timeline.Query, err error) {
 		}); err != nil {
 			return q, err
 		}
-		q.Namespace = q.Object.Namespace
+		if q.Namespace = q.Object.Namespace; q.Namespace != "" && v.Namespace == "" {
+			return q, fmt.Errorf("a %s is in one namespace; choose that at the top", q.Object.Kind)
+		}
 	}
 	for name, into := range map[string]*time.Time{"since": &q.Since, "until": &q.Until} {
 		if text := v.Param(name); text != "" {

@@ -120,6 +120,15 @@ func (e Entry) DiffTellsMore() bool {
 	return strings.Count(e.Diff, "\n+")+strings.Count(e.Diff, "\n-") > 2*strings.Count(e.Message, " → ")
 }
 
+// A Guard says who may see an entry: those who may read a resource in a namespace. Its JSON is stored.
+type Guard struct {
+	// Resource is as in "deployments.apps".
+	Resource  string `json:"resource"`
+	Namespace string `json:"namespace,omitempty"`
+	// Born is when the entry's source was made, which tells a namespace from an earlier one of its name.
+	Born time.Time `json:"born"`
+}
+
 // A Tone ranks entries, so that a stretch of time can be drawn as the most notable one in it.
 type Tone int
 

@@ -3,10 +3,11 @@ package yamldiff
 
 import (
 	"fmt"
-	"slices"
 	"strings"
+	"time"
+	"unicode/utf8"
 
-	"github.com/pmezard/go-difflib/difflib"
+	"github.com/sergi/go-diff/diffmatchpatch"
 	"sigs.k8s.io/yaml"
 )
 
@@ -19,6 +20,12 @@ func Lines(fields map[string]any) []string {
 	return strings.Split(strings.TrimSuffix(string(text), "\n"), "\n")
 }
 
+// searchTime bounds the search for a short diff. Past it the diff is longer than it need be, and still right.
+const searchTime = 250 * time.Millisecond
+
+// An edit replaces some lines of the first text with some of the second.
+type edit struct{ from, to, freshFrom, freshTo int }
+
 // Unified returns the hunks of a diff. Each is headed by the path of its first change, which in a schema is hard to tell.
 func Unified(before, after []string) string {
 	const context = 2
@@ -29,29 +36,62 @@ func Unified(before, after []string) string {
 		}
 	}
 	pathsBefore, pathsAfter := pathsOf(before), pathsOf(after)
-	for _, hunk := range difflib.NewMatcher(placed(before, pathsBefore), placed(after, pathsAfter)).GetGroupedOpCodes(context) {
-		at := slices.IndexFunc(hunk, func(op difflib.OpCode) bool { return op.Tag != 'e' })
-		if at < 0 {
-			continue
+	for edits := editsOf(placed(before, pathsBefore), placed(after, pathsAfter)); len(edits) > 0; {
+		count := 1
+		for count < len(edits) && edits[count].from-edits[count-1].to <= 2*context {
+			count++
 		}
+		first, last := edits[0], edits[count-1]
+		lead, trail := min(context, first.from), min(context, len(before)-last.to)
 		var path string
-		if hunk[at].Tag == 'd' {
-			path = pathsBefore[hunk[at].I1]
+		if first.freshFrom == first.freshTo {
+			path = pathsBefore[first.from]
 		} else {
-			path = pathsAfter[hunk[at].J1]
+			path = pathsAfter[first.freshFrom]
 		}
-		start, end := hunk[0], hunk[len(hunk)-1]
-		write("", []string{strings.TrimSpace(fmt.Sprintf("@@ -%s +%s @@ %s", span(start.I1, end.I2), span(start.J1, end.J2), path))})
-		for _, op := range hunk {
-			if op.Tag == 'e' {
-				write(" ", before[op.I1:op.I2])
-				continue
-			}
-			write("-", before[op.I1:op.I2])
-			write("+", after[op.J1:op.J2])
+		at := first.from - lead
+		write("", []string{strings.TrimSpace(fmt.Sprintf("@@ -%s +%s @@ %s", span(at, last.to+trail), span(first.freshFrom-lead, last.freshTo+trail), path))})
+		for _, e := range edits[:count] {
+			write(" ", before[at:e.from])
+			write("-", before[e.from:e.to])
+			write("+", after[e.freshFrom:e.freshTo])
+			at = e.to
 		}
+		write(" ", before[at:at+trail])
+		edits = edits[count:]
 	}
 	return text.String()
+}
+
+func editsOf(before, after []string) (edits []edit) {
+	// The library compares characters, so each distinct line becomes one, from beyond the surrogates.
+	symbols := map[string]rune{}
+	spell := func(lines []string) (word []rune) {
+		for _, line := range lines {
+			if symbols[line] == 0 {
+				symbols[line] = 0xe000 + rune(len(symbols))
+			}
+			word = append(word, symbols[line])
+		}
+		return word
+	}
+	differ := diffmatchpatch.New()
+	differ.DiffTimeout = searchTime
+	var next edit
+	for _, part := range append(differ.DiffMainRunes(spell(before), spell(after), false), diffmatchpatch.Diff{Type: diffmatchpatch.DiffEqual}) {
+		switch lines := utf8.RuneCountInString(part.Text); part.Type {
+		case diffmatchpatch.DiffDelete:
+			next.to += lines
+		case diffmatchpatch.DiffInsert:
+			next.freshTo += lines
+		case diffmatchpatch.DiffEqual:
+			if next.to > next.from || next.freshTo > next.freshFrom {
+				edits = append(edits, next)
+			}
+			next = edit{next.to + lines, next.to + lines, next.freshTo + lines, next.freshTo + lines}
+		}
+	}
+	return edits
 }
 
 func span(start, end int) string { return fmt.Sprintf("%d,%d", min(start+1, end), end-start) }

@@ -10,8 +10,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/operon-dev/operon/internal/localpod"
 	"github.com/operon-dev/operon/internal/gate"
+	"github.com/operon-dev/operon/internal/localpod"
 	"github.com/operon-dev/operon/operator/internal/serving"
 )
 

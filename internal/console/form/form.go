@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
@@ -74,6 +75,8 @@ type Field struct {
 	// rank orders the fields of a group, and advanced sends one to More.
 	rank     int
 	advanced bool
+	// demanding is shared by the fields of a form. It holds the paths of the groups that require a field.
+	demanding map[string]bool
 }
 
 // A Shape is what a form is made from.
@@ -88,12 +91,13 @@ type Shape struct {
 
 type builder struct {
 	Shape
-	fields int
+	fields    int
+	demanding map[string]bool
 }
 
 // Build returns the form of an object. The fields of the metadata and of the spec are those of the form itself.
 func (s Shape) Build(object map[string]any) *Field {
-	b := &builder{Shape: s}
+	b := &builder{Shape: s, demanding: map[string]bool{}}
 	root := &Field{Control: Group, Open: true}
 	metadata, _ := object["metadata"].(map[string]any)
 	for _, key := range []string{"name", "namespace"} {
@@ -121,7 +125,7 @@ func (s Shape) Build(object map[string]any) *Field {
 // field makes the control for a value. Its depth counts the levels down from the last that had a value.
 func (b *builder) field(at []any, schema props, value any, depth int) *Field {
 	name, _ := json.Marshal(at) // it holds strings and numbers
-	f := &Field{Name: string(name), Path: pathOf(at), Label: Label(fmt.Sprint(at[len(at)-1])), Help: schema.Description, Open: value != nil, at: at, schema: schema}
+	f := &Field{Name: string(name), Path: pathOf(at), Label: Label(fmt.Sprint(at[len(at)-1])), Help: schema.Description, Open: value != nil, at: at, schema: schema, demanding: b.demanding}
 	if b.fields++; value != nil {
 		depth = 0
 	}
@@ -142,7 +146,7 @@ func (b *builder) field(at []any, schema props, value any, depth int) *Field {
 			inner := b.field(append(slices.Clip(at), i), *item, one, 0)
 			inner.Label, inner.Help, f.Fields = fmt.Sprintf("%s %d", f.Label, i+1), "", append(f.Fields, inner)
 		}
-	case isScalar(*item) && (isList || value == nil) && !slices.ContainsFunc(items, unfitForLine):
+	case isScalar(*item) && (isList || value == nil) && !slices.ContainsFunc(items, func(one any) bool { return !fitsLine(*item, one) }):
 		f.Control = Lines
 		for _, one := range items {
 			f.Value += fmt.Sprintln(one)
@@ -159,7 +163,7 @@ func (b *builder) field(at []any, schema props, value any, depth int) *Field {
 }
 
 func (b *builder) group(f *Field, values map[string]any, depth int) {
-	f.Control = Group
+	f.Control, b.demanding[f.Path] = Group, len(f.schema.Required) > 0
 	var all []*Field
 	for _, key := range slices.Sorted(maps.Keys(f.schema.Properties)) {
 		at := append(slices.Clip(f.at), key)
@@ -232,14 +236,11 @@ func isScalar(schema props) bool {
 	return schema.XIntOrString || slices.Contains([]string{"string", "integer", "number", "boolean"}, schema.Type)
 }
 
-func unfitForLine(item any) bool {
-	switch item := item.(type) {
-	case string:
-		return item == "" || item != strings.TrimSpace(item) || strings.ContainsAny(item, "\r\n")
-	case bool, int64, float64:
-		return false
-	}
-	return true
+// fitsLine reports whether an item would be read back from a line as it is.
+func fitsLine(schema props, item any) bool {
+	line := fmt.Sprint(item)
+	read, err := parseScalar(schema, line)
+	return err == nil && reflect.DeepEqual(read, item) && line != "" && line == strings.TrimSpace(line) && !strings.ContainsAny(line, "\r\n")
 }
 
 var (

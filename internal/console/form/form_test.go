@@ -30,8 +30,9 @@ const kilnSchema = `properties:
       code: {type: string}
       inner: {type: string}
       tags: {type: array, items: {type: string}}
+      ports: {type: array, items: {x-kubernetes-int-or-string: true}}
       free: {type: object, x-kubernetes-preserve-unknown-fields: true}
-      door: {type: object, properties: {hinge: {type: object, properties: {side: {type: string}}}}}
+      door: {type: object, properties: {hinge: {type: object, required: [side], properties: {side: {type: string}}}}}
       shelves: {type: array, items: {type: object, properties: {name: {type: string}}}}
 `
 
@@ -77,7 +78,7 @@ func TestLayout(t *testing.T) {
 		return text
 	}
 	const want = "Burns=choice Code=password Size=number Script=prose | " +
-		"Free=yaml Lit=choice Port=text Ratio=number Tags=lines Version=text Door=group Shelves=list Labels=yaml Annotations=yaml "
+		"Free=yaml Lit=choice Port=text Ports=lines Ratio=number Tags=lines Version=text Door=group Shelves=list Labels=yaml Annotations=yaml "
 	if got := describe(f.Fields) + "| " + describe(f.More); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
@@ -110,7 +111,8 @@ func TestWhatIsTyped(t *testing.T) {
 		{`{}`, "free", "a: [1]\n", `{"free":{"a":[1]}}`},
 		{`{}`, "free", "a: 1\na: 2", "already"},
 		{`{}`, "door.hinge.side", "left", `{"door":{"hinge":{"side":"left"}}}`},
-		{`{"door":{"hinge":{"side":"left"}}}`, "door.hinge.side", "", `{}`},
+		{`{"door":{"hinge":{"side":"left"}}}`, "door.hinge.side", "", `{"door":{}}`},
+		{`{"ports":["8080"]}`, "ports", "- \"8080\"\n- 9", `{"ports":["8080",9]}`},
 		{`{"shelves":[{"name":"a"},{"name":"b"}]}`, "shelves[0].name", "", `{"shelves":[{},{"name":"b"}]}`},
 	} {
 		f, object := kiln(t, c.spec)

@@ -51,7 +51,7 @@ func (f *Field) Resize(object map[string]any, name string, add bool) {
 	if list := f.find(func(f *Field) bool {
 		return f.Control == List && (add && f.Name == name || !add && slices.ContainsFunc(f.Fields, func(item *Field) bool { return item.Name == name }))
 	}); list != nil {
-		update(object, list.at, func(value any) any {
+		list.update(object, func(value any) any {
 			items, _ := value.([]any)
 			if add {
 				return append(items, map[string]any{})
@@ -84,7 +84,7 @@ func (f *Field) Read(sent url.Values, object map[string]any) (faults []string) {
 		f.Error = err.Error()
 		return []string{f.Path + ": " + f.Error}
 	}
-	update(object, f.at, func(any) any { return value })
+	f.update(object, func(any) any { return value })
 	return nil
 }
 
@@ -137,9 +137,10 @@ func parseScalar(schema props, text string) (any, error) {
 	return text, nil
 }
 
-// update changes the value at the end of a path, and makes the way there. If the value becomes nil it goes,
-// and so do the objects around it that then hold nothing, short of an item of a list and the top of the object.
-func update(object map[string]any, at []any, change func(any) any) {
+// update changes the field's value, and makes the way there. If the value becomes nil it goes. An object around it that
+// then holds nothing stays, since that can have a meaning, as "emptyDir: {}" does, unless its schema requires a field.
+func (f *Field) update(object map[string]any, change func(any) any) {
+	at := f.at
 	var descend func(value any, depth int) any
 	descend = func(value any, depth int) any {
 		if depth == len(at) {
@@ -162,7 +163,7 @@ func update(object map[string]any, at []any, change func(any) any) {
 		if fields[key] = descend(fields[key], depth+1); fields[key] == nil {
 			delete(fields, key)
 		}
-		if len(fields) == 0 && depth > 1 {
+		if len(fields) == 0 && depth > 1 && (value == nil || f.demanding[pathOf(at[:depth])]) {
 			return nil
 		}
 		return fields

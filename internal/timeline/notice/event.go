@@ -34,7 +34,7 @@ func SeeEvent(event *corev1.Event) Sight {
 	count := int64(max(series.Count, event.Count, 1))
 	return Sight{
 		State: State{
-			Object: object, Guard: Guard{Resource: "events", Namespace: event.Namespace},
+			Object: object, Guard: timeline.Guard{Resource: "events", Namespace: event.Namespace, Born: event.CreationTimestamp.Time},
 			Event: &eventState{Version: event.ResourceVersion, Count: count, Dated: dated.UnixMicro()},
 		},
 		told: timeline.Entry{

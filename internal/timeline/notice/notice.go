@@ -22,18 +22,11 @@ var (
 	nodeKind = schema.GroupKind{Kind: "Node"}
 )
 
-// A Guard is what one must be allowed to read to see an entry.
-type Guard struct {
-	// Resource is as in "deployments.apps".
-	Resource  string `json:"resource"`
-	Namespace string `json:"namespace,omitempty"`
-}
-
 // A State is what is kept of an object between two sights of it. Its JSON is part of the stored format.
 type State struct {
 	// Object is what the entries are about. For an Event that is not the Event itself.
 	Object timeline.Object `json:"object"`
-	Guard  Guard           `json:"guard"`
+	Guard  timeline.Guard  `json:"guard"`
 
 	Event    *eventState    `json:"event,omitempty"`
 	Revision *revisionState `json:"revision,omitempty"`
@@ -50,7 +43,6 @@ type Sight struct {
 	// Owners have no namespace: each is in that of the object, or in none.
 	Owners []timeline.Object
 
-	created time.Time
 	writers []metav1.ManagedFieldsEntry
 	// told is the entry of an Event.
 	told timeline.Entry
@@ -95,9 +87,9 @@ func See(resource schema.GroupResource, object *unstructured.Unstructured) Sight
 }
 
 func sightOf(resource schema.GroupResource, kind string, object metav1.Object) Sight {
-	s := Sight{created: object.GetCreationTimestamp().Time, State: State{
+	s := Sight{State: State{
 		Object:   timeline.Object{Group: resource.Group, Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName()},
-		Guard:    Guard{Resource: resource.String(), Namespace: object.GetNamespace()},
+		Guard:    timeline.Guard{Resource: resource.String(), Namespace: object.GetNamespace(), Born: object.GetCreationTimestamp().Time},
 		Deleting: object.GetDeletionTimestamp() != nil,
 	}}
 	for _, owner := range object.GetOwnerReferences() {
@@ -125,7 +117,7 @@ func (s *Sight) Since(before *State, clock Clock) (entries []timeline.Entry) {
 		entries = s.eventSince(before, clock)
 	case s.Revision != nil:
 		entries = s.revisionSince(before, clock)
-	case before == nil && s.created.Before(clock.Began.Truncate(time.Second)):
+	case before == nil && s.Guard.Born.Before(clock.Began.Truncate(time.Second)):
 	case before == nil:
 		entries = append([]timeline.Entry{s.birth(clock)}, s.statusSince(&State{}, clock)...)
 	default:
@@ -140,8 +132,8 @@ func (s *Sight) Since(before *State, clock Clock) (entries []timeline.Entry) {
 func (s *Sight) birth(clock Clock) timeline.Entry {
 	const promptly = 2 * time.Second
 	entry := timeline.Entry{Time: clock.Now, Type: timeline.Lifecycle, Reason: "Created"}
-	if clock.Now.Sub(s.created) > promptly {
-		entry.Time = s.created
+	if clock.Now.Sub(s.Guard.Born) > promptly {
+		entry.Time = s.Guard.Born
 	}
 	if s.Object.GroupKind() == nodeKind {
 		entry.Reason = "Joined"

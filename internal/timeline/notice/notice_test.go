@@ -86,7 +86,11 @@ func TestWhatEachVersionTells(t *testing.T) {
 			"spec: {a: 2}, metadata: {managedFields: [" + written("ann", "01", "a") + "]}", "Changed spec.b: 2 → (none)",
 		}, {
 			"spec: {password: first-value}, metadata: {generation: 1}", "spec: {password: first-value}, metadata: {generation: 1, labels: {a: b}}", "",
-			"spec: {password: other-value}, metadata: {generation: 2}", "Changed a value that looks secret, and so is not recorded",
+			"spec: {password: other-value}, metadata: {generation: 2}", "Changed a value that looks secret and is not recorded, or else the metadata",
+		}},
+		"ConfigMap": {{
+			`data: {password: first-value}, metadata: {resourceVersion: "1"}`,
+			`data: {password: other-value}, metadata: {resourceVersion: "2", labels: {a: b}}`, "Changed a value that looks secret and is not recorded, or else the metadata",
 		}},
 	} {
 		for _, story := range stories {
@@ -127,6 +131,9 @@ func TestWhatIsKeptIsBounded(t *testing.T) {
 		"many values":  many,
 		"deep nesting": func(letter string) string {
 			return strings.Repeat("a: {", 2000) + "b: " + letter + strings.Repeat("}", 2000)
+		},
+		"scattered": func(letter string) string {
+			return `data: {k: "` + strings.Repeat(`1\n2\n3\n`+letter+`\n`, 4000) + `"}`
 		},
 		"many lines": func(letter string) string { return `data: {k: "` + strings.Repeat(letter+`\n`, 15_000) + `"}` },
 	} {

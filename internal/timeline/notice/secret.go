@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,7 +25,7 @@ var csvResource = schema.GroupResource{Group: v1alpha1.GroupName, Resource: "clu
 // an annotation may hold the values. A Secret that stores a release is seen as that revision of its operator.
 func SeeSecret(secret metav1.Object) Sight {
 	if entry, isRelease := release.EntryOf(secret); isRelease {
-		return seeRevision(&entry)
+		return seeRevision(&entry, secret.GetCreationTimestamp().Time)
 	}
 	s := sightOf(schema.GroupResource{Resource: "secrets"}, "Secret", secret)
 	keys := map[string]any{}
@@ -55,10 +56,10 @@ type revisionState struct {
 }
 
 // seeRevision files a revision under its ClusterServiceVersion, whose readers may know why it failed.
-func seeRevision(entry *release.Entry) Sight {
+func seeRevision(entry *release.Entry, stored time.Time) Sight {
 	s := Sight{State: State{
 		Object:   timeline.Object{Group: csvResource.Group, Kind: csvKind, Namespace: entry.Namespace, Name: entry.CSV},
-		Guard:    Guard{Resource: csvResource.String(), Namespace: entry.Namespace},
+		Guard:    timeline.Guard{Resource: csvResource.String(), Namespace: entry.Namespace, Born: stored},
 		Revision: &revisionState{Begun: entry.HasBegun(), Outcome: entry.Outcome, release: entry},
 	}}
 	if entry.Subscription != "" {

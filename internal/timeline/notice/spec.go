@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/operon-dev/operon/internal/conceal"
@@ -42,10 +41,10 @@ var partOfSpec = map[string][]string{
 type specState struct {
 	// Fields are the JSON of those that are followed, without secrets.
 	Fields json.RawMessage `json:"fields"`
-	// Version changes whenever one of them does, even a hidden one. Unless Metadata is set, it changes for nothing else.
+	// Version changes whenever one of them does, even a hidden one. It may change with the metadata too.
 	Version string `json:"version,omitempty"`
-	// Metadata is a hash of the labels, annotations, owners and finalizers.
-	Metadata string `json:"metadata,omitempty"`
+	// Rollout is the annotation with which a Deployment's controller changes the version after each new template.
+	Rollout string `json:"rollout,omitempty"`
 	// Written has the time of each field manager's latest write, in seconds.
 	Written map[string]int64 `json:"written,omitempty"`
 }
@@ -73,27 +72,12 @@ func specOf(object *unstructured.Unstructured) *specState {
 	state := &specState{Fields: concealed(fields)}
 	switch {
 	case !strings.Contains(string(state.Fields), hidden):
-	case object.GetGeneration() > 0 && object.GetKind() != "Deployment": // a Deployment's also counts its annotations
-		state.Version = fmt.Sprint(object.GetGeneration())
 	case object.GetGeneration() > 0:
-		state.Version, state.Metadata = fmt.Sprint(object.GetGeneration()), metadataHash(object)
+		state.Version, state.Rollout = fmt.Sprint(object.GetGeneration()), object.GetAnnotations()["deployment.kubernetes.io/revision"]
 	case object.Object["status"] == nil:
-		state.Version, state.Metadata = object.GetResourceVersion(), metadataHash(object)
+		state.Version = object.GetResourceVersion()
 	}
 	return state
-}
-
-// metadataHash leaves out the annotation that repeats the object, and whatever else looks secret.
-func metadataHash(object *unstructured.Unstructured) string {
-	metadata, _ := object.Object["metadata"].(map[string]any)
-	annotations, _ := metadata["annotations"].(map[string]any)
-	fields := map[string]any{"labels": metadata["labels"], "owners": metadata["ownerReferences"], "finalizers": metadata["finalizers"]}
-	for key, value := range annotations {
-		if key != corev1.LastAppliedConfigAnnotation {
-			fields["annotation "+key] = value
-		}
-	}
-	return fmt.Sprintf("%.8x", sha256.Sum256(concealed(fields)))
 }
 
 // concealed returns the JSON of some fields, within the limits and without secrets.
@@ -156,12 +140,12 @@ func (s *Sight) changeSince(before *State, clock Clock) []timeline.Entry {
 		if len(changed) > namedFields {
 			entry.Message += fmt.Sprintf(" and %d more", len(changed)-namedFields)
 		}
-	case was.Version == now.Version || was.Metadata != now.Metadata || before.Deleting != s.Deleting:
+	case was.Version == now.Version || was.Rollout != now.Rollout || before.Deleting != s.Deleting:
 		return nil
 	case s.Guard.Resource == "secrets":
 		entry.Message = "a value or the metadata; values are never recorded"
 	default:
-		entry.Message = "a value that looks secret, and so is not recorded"
+		entry.Message = "a value that looks secret and is not recorded, or else the metadata"
 	}
 	author, written := s.authorOf(was, old, fresh, clock.Now)
 	entry.By, entry.Time = author, clock.at(written)

@@ -245,8 +245,11 @@ func (r *Recorder) recordSight(tx *store.Tx, seen report) {
 		}
 		return
 	}
+	if listed := seen.position == ""; listed && before == nil && sight.Spec != nil && tx.Knows(sight.Object, sight.Guard.Born) {
+		before = &sight.State // its kind was left out for a while
+	}
 	for _, entry := range sight.Since(before, clock) {
-		tx.Append(entry, seen.at, sight.Guard.Resource, sight.Guard.Namespace)
+		tx.Append(entry, seen.at, sight.Guard)
 	}
 	if state, _ := json.Marshal(&sight.State); !bytes.Equal(state, kept) { // it has no type that can fail
 		tx.Keep(seen.resource, seen.uid, sight.Object, state)
@@ -260,7 +263,7 @@ func (r *Recorder) recordSight(tx *store.Tx, seen report) {
 func end(tx *store.Tx, shown report, uid string, last *notice.State) {
 	if last != nil && !shown.dropped {
 		for _, entry := range last.Gone(shown.at, !shown.gone) {
-			tx.Append(entry, shown.at, last.Guard.Resource, last.Guard.Namespace)
+			tx.Append(entry, shown.at, last.Guard)
 		}
 	}
 	tx.Forget(shown.resource, uid)

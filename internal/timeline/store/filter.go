@@ -22,7 +22,7 @@ type Rights struct {
 	Resources []string
 	// OfObject is a resource that may be read only for the query's own object.
 	OfObject string
-	// Since, unless it is zero, hides what was recorded before.
+	// Since, unless it is zero, hides the entries of all that was made before.
 	Since time.Time
 }
 
@@ -78,7 +78,7 @@ func ofEntry(q timeline.Query, rights Rights) (c clause) {
 			append([]any{string(names), rights.OfObject}, keyOf(q.Object)...)...)
 	}
 	if !rights.Since.IsZero() {
-		c.add(`e.recorded >= ?`, rights.Since.UnixMicro())
+		c.add(`e.born >= ?`, rights.Since.UnixMicro())
 	}
 	if q.Warnings {
 		c.add(`e.tone = ?`, int64(timeline.Alarming))

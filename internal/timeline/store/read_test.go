@@ -34,7 +34,7 @@ func shop(t *testing.T) *Store {
 			{"pods", timeline.Entry{Object: pod("bank", "web-1-a")}},
 		} {
 			row.Time, row.Reason = noon.Add(time.Duration(i)*time.Minute), string(rune('a'+i))
-			tx.Append(row.Entry, row.Time, row.resource, row.Object.Namespace)
+			tx.Append(row.Entry, noon.Add(time.Hour), timeline.Guard{Resource: row.resource, Namespace: row.Object.Namespace, Born: row.Time})
 		}
 		tx.Own(web, set)
 		tx.Own(set, pod("shop", "web-1-a"))
@@ -107,7 +107,7 @@ func TestPagesLoseAndRepeatNothing(t *testing.T) {
 	must(t, err)
 	write(t, s, func(tx *Tx) {
 		for range 200 { // many share a time, and they come out of order
-			tx.Append(timeline.Entry{Time: noon.Add(time.Duration(random.IntN(20)) * time.Microsecond), Object: web}, noon, "events", "shop")
+			tx.Append(timeline.Entry{Time: noon.Add(time.Duration(random.IntN(20)) * time.Microsecond), Object: web}, noon, timeline.Guard{Resource: "events", Namespace: "shop"})
 		}
 	})
 	for _, q := range []timeline.Query{{}, {Namespace: "shop", Object: web}, {After: start.Latest}, {After: "1.150"}} {
@@ -136,7 +136,7 @@ func TestManyChildrenAreGroupedAndPaged(t *testing.T) {
 	s := shop(t)
 	write(t, s, func(tx *Tx) {
 		for i := range 899 {
-			tx.Append(timeline.Entry{Time: noon, Object: pod("shop", fmt.Sprint("many-", i))}, noon, "pods", "shop")
+			tx.Append(timeline.Entry{Time: noon, Object: pod("shop", fmt.Sprint("many-", i))}, noon, timeline.Guard{Resource: "pods", Namespace: "shop"})
 			tx.Own(web, pod("shop", fmt.Sprint("many-", i)))
 		}
 	})

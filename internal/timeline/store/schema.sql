@@ -61,6 +61,7 @@ CREATE TABLE entries (
   object    INTEGER NOT NULL,
   resource  INTEGER NOT NULL,
   namespace TEXT NOT NULL,
+  born      INTEGER NOT NULL, -- when the object or the Event that it comes from was made
   tone      INTEGER NOT NULL,
   type      TEXT NOT NULL,
   count     INTEGER NOT NULL,

@@ -51,7 +51,7 @@ func flood(t *testing.T, s *Store, at time.Time, count int) {
 	for range count / 500 {
 		write(t, s, func(tx *Tx) {
 			for i := range 500 {
-				tx.Append(timeline.Entry{Time: at, Object: pod("shop", fmt.Sprint(time.Now().UnixNano(), i)), Message: strings.Repeat("x", 1<<10)}, at, "pods", "shop")
+				tx.Append(timeline.Entry{Time: at, Object: pod("shop", fmt.Sprint(time.Now().UnixNano(), i)), Message: strings.Repeat("x", 1<<10)}, at, timeline.Guard{Resource: "pods", Namespace: "shop"})
 			}
 		})
 		_, err := s.Prune(t.Context(), at)
@@ -118,7 +118,7 @@ func TestAFailedWriteLeavesNothing(t *testing.T) {
 	t.Parallel()
 	s, failure := open(t, t.TempDir(), DefaultLimits), errors.New("no")
 	err := s.Write(t.Context(), func(tx *Tx) error {
-		tx.Append(timeline.Entry{Time: noon, Object: web}, noon, "events", "shop")
+		tx.Append(timeline.Entry{Time: noon, Object: web}, noon, timeline.Guard{Resource: "events", Namespace: "shop"})
 		tx.Advance("events", "7")
 		return failure
 	})

@@ -101,14 +101,21 @@ func (tx *Tx) resource(name string) int64 {
 	return tx.resources[name]
 }
 
-// Append adds an entry, for those who may read a resource in a namespace.
-func (tx *Tx) Append(e timeline.Entry, recorded time.Time, resource, namespace string) {
-	object := tx.object(e.Object)
-	tx.exec(`INSERT INTO entries (at, recorded, object, resource, namespace, tone, type, count, unseen, reason, author, message, diff) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
-		e.Time.UnixMicro(), recorded.UnixMicro(), object, tx.resource(resource), namespace, int64(e.Tone()), string(e.Type), e.Count, e.Unseen, e.Reason, e.By, e.Message, e.Diff)
-	if tx.guarding[tx.resource(resource)] = true; e.Time.After(tx.active[object]) {
+// Append adds an entry.
+func (tx *Tx) Append(e timeline.Entry, recorded time.Time, guard timeline.Guard) {
+	object, resource := tx.object(e.Object), tx.resource(guard.Resource)
+	tx.exec(`INSERT INTO entries (at, recorded, object, resource, namespace, born, tone, type, count, unseen, reason, author, message, diff) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+		e.Time.UnixMicro(), recorded.UnixMicro(), object, resource, guard.Namespace, guard.Born.UnixMicro(), int64(e.Tone()), string(e.Type), e.Count, e.Unseen, e.Reason, e.By, e.Message, e.Diff)
+	if tx.guarding[resource] = true; e.Time.After(tx.active[object]) {
 		tx.active[object] = e.Time
 	}
+}
+
+// Knows reports whether the making of an object at some time is on record, and its end is not.
+func (tx *Tx) Knows(o timeline.Object, born time.Time) bool {
+	latest := rowsOf(tx, whole[bool], `SELECT born = ? AND reason NOT IN ('Deleted', 'Left') FROM entries INDEXED BY entries_by_object
+		WHERE object = ? AND type = ? ORDER BY at DESC, id DESC LIMIT 1`, born.UnixMicro(), tx.object(o), string(timeline.Lifecycle))
+	return len(latest) > 0 && latest[0]
 }
 
 // Own notes that an object has an owner, which is in its namespace or in none. That holds for as long as it has a history.
