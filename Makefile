@@ -54,7 +54,7 @@ test-faults: link ## Strike real etcd with 200 faults while clients use it, and 
 
 test-corpus: link ## Run the tests of others' bundles and catalogs, in the folder that OPERON_CORPUS names.
 	@test -d "$$OPERON_CORPUS" || { echo "Set OPERON_CORPUS: see CONTRIBUTING.md." >&2; exit 1; }
-	$(GO_TEST) -run '^TestCorpus' ./test/...
+	$(GO_TEST) -run '^TestCorpus' ./test/... ./internal/manifest
 
 sweep: link ## Install the head of every package in the corpus, or of those in PACKAGES.
 	@test -d "$$OPERON_CORPUS" || { echo "Set OPERON_CORPUS: see CONTRIBUTING.md." >&2; exit 1; }

@@ -9,11 +9,13 @@ import (
 	"path/filepath"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/operon-dev/operon/internal/version"
 )
 
-// cacheFormat must grow with any change to findings or to what is found in a file. It is part of a cache's name,
-// so a program never sees the cache of one that reads differently.
-const cacheFormat = 5
+// cacheFormat must grow with any change to findings, to what is found in a file or to what is served of it.
+// It is part of a cache's name, as the release is, so a program never sees the cache of one that reads differently.
+const cacheFormat = 6
 
 // A cache keeps the findings of one folder in one file: their gob encoding after its checksum.
 // It only saves time, so every failure counts as an empty cache. The zero cache keeps nothing.
@@ -23,8 +25,16 @@ func cacheFor(dir, cacheDir string) cache {
 	if cacheDir == "" {
 		return cache{}
 	}
-	sum := sha256.Sum256([]byte(dir))
+	sum := sha256.Sum256([]byte(version.Operon + " " + dir))
 	return cache{filepath.Join(cacheDir, fmt.Sprintf("%x.v%d", sum[:16], cacheFormat))}
+}
+
+// CacheFile returns a path beside the index, for what else is made of the catalog. It is empty if there is no cache.
+func (c *Catalog) CacheFile(suffix string) string {
+	if c.cache.file == "" {
+		return ""
+	}
+	return c.cache.file + suffix
 }
 
 func (c cache) load() map[string]*findings {

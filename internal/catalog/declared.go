@@ -139,12 +139,11 @@ func (d declaredBundle) objects(values []manifest.Document, mention string) ([]m
 }
 
 // object returns the text in the value of an olm.bundle.object property.
-func (d declaredBundle) object(value manifest.Document) (data []byte, err error) {
+func (d declaredBundle) object(value manifest.Document) ([]byte, error) {
 	if ref := value.Field("ref").Text(); ref != "" {
 		return manifest.ReadText(d.fsys, path.Join(path.Dir(d.file), ref))
 	}
-	err = value.Field("data").Decode(&data)
-	return data, err
+	return value.Field("data").Bytes()
 }
 
 func (d declaredBundle) parseObject(i int, data []byte) ([]manifest.Document, error) {

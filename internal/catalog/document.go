@@ -1,17 +1,15 @@
 package catalog
 
 import (
-	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
 
 	"github.com/blang/semver/v4"
 	imagename "github.com/distribution/reference"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 
 	"github.com/operon-dev/operon/internal/bundle"
+	"github.com/operon-dev/operon/internal/manifest"
 )
 
 // These are the documents of a file-based catalog with the types that opm gives their fields.
@@ -55,9 +53,9 @@ type (
 )
 
 // checkShape returns an error if opm knows a property's type and cannot decode its value.
-func checkShape(property bundle.Property) error {
+func checkShape(kind string, value manifest.Document) error {
 	var shape any
-	switch property.Type {
+	switch kind {
 	case bundle.PackageProperty:
 		shape = &packageValue{}
 	case bundle.RequiredPackageProperty:
@@ -68,23 +66,17 @@ func checkShape(property bundle.Property) error {
 		shape = &objectValue{}
 	case CSVMetadataProperty:
 		shape = &csvMetadata{}
-	default:
-		return nil
 	}
-	if err := decodeAsOpm(property.Value, shape); err != nil {
-		return fmt.Errorf("its %s property is malformed: %w", property.Type, err)
+	if err := value.RefuseLoose(shape); err != nil {
+		return fmt.Errorf("its %s property is malformed: %w", kind, causeOf(err))
 	}
 	return nil
 }
 
-// decodeAsOpm decodes with none of the leniency of package manifest.
-func decodeAsOpm(data []byte, into any) error {
-	err := json.Unmarshal(data, into)
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		if mismatch.Type.Kind() == reflect.String && (mismatch.Value == "number" || mismatch.Value == "bool") {
-			return fmt.Errorf("%s must be text: put it in quotes", mismatch.Field)
-		}
-		return fmt.Errorf("%s cannot be a JSON %s", cmp.Or(mismatch.Field, "the value"), mismatch.Value)
+// causeOf returns a fault without its place, for a message that names another.
+func causeOf(err error) error {
+	if located, is := errors.AsType[*manifest.Error](err); is {
+		return located.Err
 	}
 	return err
 }

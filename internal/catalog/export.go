@@ -207,7 +207,11 @@ func (x *export) bundleDocument(contents *Contents) (*bundleDocument, error) {
 		if property.Type == bundle.PackageProperty {
 			property = newProperty(property.Type, versionOf(r))
 		}
-		if err := checkShape(property); err != nil {
+		values, err := manifest.Parse(property.Type, property.Value)
+		for _, value := range values { // there is none for null
+			err = checkShape(property.Type, value)
+		}
+		if err != nil {
 			return nil, err
 		}
 		document.Properties = append(document.Properties, property)

@@ -95,7 +95,6 @@ func (c *Catalog) checkFile(f file, wholeSource bool) (problems []Problem) {
 
 func (c *Catalog) checkDocument(file string, document manifest.Document) (problems []Problem) {
 	schema, name, pkg := schemaOf(document), document.Field("name").Text(), document.Field("package").Text()
-	var b bundleDocument
 	var into any
 	switch schema {
 	case packageSchema:
@@ -105,7 +104,7 @@ func (c *Catalog) checkDocument(file string, document manifest.Document) (proble
 	case deprecationsSchema:
 		into, name = &deprecationsDocument{}, "of "+pkg
 	case bundleSchema:
-		into = &b
+		into = &bundleDocument{}
 	default:
 		return nil
 	}
@@ -114,45 +113,46 @@ func (c *Catalog) checkDocument(file string, document manifest.Document) (proble
 			problems = append(problems, Problem{Package: pkg, Message: document.Errorf("%s %s: %w", schema, name, err).Error(), Warning: warning})
 		}
 	}
-	data, err := document.JSON(nil)
-	if err == nil {
-		err = decodeAsOpm(data, into)
-	}
+	err := causeOf(document.RefuseLoose(into))
 	add(err, false)
-	if err != nil || len(b.Properties) == 0 {
+	d := declaredBundle{c.fsys, file, document}
+	properties, _ := document.Field("properties").Items()
+	if err != nil || schema != bundleSchema || len(properties) == 0 {
 		return problems
 	}
-	for _, fault := range b.faults() {
+	for _, fault := range d.faults(properties) {
 		add(fault, false)
 	}
-	if b.Image == "" && c.loader == nil && len(problems) == 0 && c.Find(pkg, name) != nil {
-		if _, err := (declaredBundle{c.fsys, file, document}).load(); err != nil {
+	if d.image() == "" && c.loader == nil && len(problems) == 0 && c.Find(pkg, name) != nil {
+		if _, err := d.load(); err != nil {
 			add(fmt.Errorf("it cannot be installed: %w", err), true)
 		}
 	}
 	return problems
 }
 
-// faults returns what opm refuses in the document. Some of the errors may be nil.
-func (b *bundleDocument) faults() []error {
-	faults := []error{checkImage(b.Image)}
-	for _, related := range b.RelatedImages {
-		faults = append(faults, checkImage(related.Image))
+// faults returns what opm refuses in a document of the right shape. Some of the errors may be nil.
+func (d declaredBundle) faults(properties []manifest.Document) []error {
+	pkg, faults := d.document.Field("package").Text(), []error{checkImage(d.image())}
+	images, _ := d.document.Field("relatedImages").Items()
+	for _, related := range images {
+		faults = append(faults, checkImage(related.Field("image").Text()))
 	}
-	for _, property := range b.Properties {
-		var value packageValue
-		if err := checkShape(property); err != nil || property.Type != bundle.PackageProperty {
+	for _, property := range properties {
+		kind := property.Field("type").Text()
+		if err := checkShape(kind, property.Field("value")); err != nil || kind != bundle.PackageProperty {
 			faults = append(faults, err)
 			continue
 		}
-		_ = decodeAsOpm(property.Value, &value) // checkShape has
-		if value.PackageName != b.Package {
-			faults = append(faults, fmt.Errorf("it is in package %s, and its %s property names %q", b.Package, property.Type, value.PackageName))
+		var value packageValue
+		_ = property.Field("value").Decode(&value) // its shape is right
+		if value.PackageName != pkg {
+			faults = append(faults, fmt.Errorf("it is in package %s, and its %s property names %q", pkg, kind, value.PackageName))
 		}
 		if version, err := semver.Parse(value.Version); err != nil {
 			faults = append(faults, fmt.Errorf("its version %q is not of the form 1.2.3", value.Version))
 		} else {
-			faults = append(faults, checkRebuild(b.Name, b.Package, version, value.Release))
+			faults = append(faults, checkRebuild(d.name(), pkg, version, value.Release))
 		}
 	}
 	return faults

@@ -2,12 +2,13 @@ package manifest
 
 import (
 	"cmp"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -31,7 +32,7 @@ func (d Document) Salvage(into any) error {
 		return nil
 	}
 	e := encoder{file: d.file, salvaging: true}
-	if err := e.value(d.node, reflect.TypeOf(into)); err != nil {
+	if err := e.value(d.node, shapeOf(into)); err != nil {
 		return err
 	}
 	if err := json.Unmarshal(e.out, into); err != nil {
@@ -47,233 +48,163 @@ func (d Document) JSON(shape any) ([]byte, error) {
 		return []byte("null"), nil
 	}
 	e := encoder{file: d.file}
-	err := e.value(d.node, reflect.TypeOf(shape))
+	err := e.value(d.node, shapeOf(shape))
 	return e.out, err
+}
+
+// Bytes is [Document.Decode] for base64, of which catalogs hold much.
+func (d Document) Bytes() (data []byte, err error) {
+	if d.Empty() || !d.node.isScalar() {
+		return nil, d.Decode(&data)
+	}
+	if data, err = base64.StdEncoding.AppendDecode(nil, d.node.text); err != nil {
+		return nil, d.Errorf("%w", err)
+	}
+	return data, nil
 }
 
 type encoder struct {
 	file string
 	out  []byte
-	path []string
+	path []step
 	// While salvaging, a faulty part is left out, and the first such fault is kept.
 	salvaging bool
 	first     error
 }
 
-func (e *encoder) fault(node *yaml.Node, err error) error {
+// A step leads to a part: by its key, or if that is nil by its index.
+type step struct {
+	key   *node
+	index int
+}
+
+func (e *encoder) fault(line int32, err error) error {
+	var path strings.Builder
+	for _, s := range e.path {
+		if s.key == nil {
+			fmt.Fprintf(&path, "[%d]", s.index)
+		} else {
+			fmt.Fprintf(&path, ".%s", s.key.text)
+		}
+	}
 	if len(e.path) > 0 {
-		err = fmt.Errorf("%s: %w", strings.ReplaceAll(strings.Join(e.path, "."), ".[", "["), err)
+		err = fmt.Errorf("%s: %w", strings.TrimPrefix(path.String(), "."), err)
 	}
-	return &Error{e.file, node.Line, err}
+	return &Error{e.file, int(line), err}
 }
 
-// value appends node as the JSON that want, which is nil if anything will do, can be decoded from.
-func (e *encoder) value(node *yaml.Node, want reflect.Type) error {
-	for want != nil && want.Kind() == reflect.Pointer {
-		want = want.Elem()
-	}
-	if want != nil && want.Kind() == reflect.Interface {
-		want = nil
-	}
-	switch {
-	case isNull(node):
-		e.out = append(e.out, "null"...)
-		return nil
-	case want != nil && reflect.PointerTo(want).Implements(reflect.TypeFor[json.Unmarshaler]()):
-		return e.custom(node, want)
-	case want != nil && formOf(want) != formOfNode(node) && (formOf(want) != textForm || node.Kind != yaml.ScalarNode):
-		return e.fault(node, fmt.Errorf("expected %s, found %s", formOf(want), describe(node)))
-	case node.Kind == yaml.MappingNode:
-		return e.mapping(node, want)
-	case node.Kind == yaml.SequenceNode:
-		return e.list(node, want)
-	case formOfNode(node) == textForm || want != nil && formOf(want) == textForm:
-		e.text(node.Value)
-		return nil
-	}
-	return e.literal(node)
+func (e *encoder) mismatch(n *node, want *shape) error {
+	return e.fault(n.line, fmt.Errorf("expected %s, found %s", want.form, n.describe()))
 }
 
-// custom serves a type that decodes itself, by trying it. A scalar that it refuses is offered again as text.
-func (e *encoder) custom(node *yaml.Node, want reflect.Type) error {
-	start := len(e.out)
-	try := func() error { return json.Unmarshal(e.out[start:], reflect.New(want).Interface()) }
-	if err := e.value(node, nil); err != nil {
-		return err
-	}
-	err := try()
-	if err != nil && node.Kind == yaml.ScalarNode {
-		e.out = e.out[:start]
-		e.text(node.Value)
-		err = try()
-	}
-	if err != nil {
-		return e.fault(node, fmt.Errorf("%s is not valid here: %w", describe(node), err))
-	}
-	return nil
-}
-
-func (e *encoder) mapping(node *yaml.Node, want reflect.Type) error {
-	e.out = append(e.out, '{')
-	start := len(e.out)
-	for _, p := range pairs(node) {
-		if e.salvaging && isNull(p.value) && want != nil && want.Kind() == reflect.Struct {
-			continue // it means what an absent field does, yet some types that decode themselves refuse it
+// eachPart visits the items or the values of a collection, with the path leading there, until that fails.
+func (e *encoder) eachPart(n *node, want *shape, visit func(key, part *node, want *shape) error) (err error) {
+	last := len(e.path)
+	e.path = append(e.path, step{})
+	for i := 0; i < len(n.parts) && err == nil; i++ {
+		if n.form == listForm {
+			e.path[last].index = i
+			err = visit(nil, &n.parts[i], want.part(nil))
+			continue
 		}
-		before := e.separate(start)
-		e.text(p.key)
-		e.out = append(e.out, ':')
-		if err := e.child(before, p.key, p.value, partOf(want, p.key)); err != nil {
-			return err
-		}
+		key := &n.parts[i]
+		e.path[last].key, i = key, i+1
+		err = visit(key, &n.parts[i], want.part(key.text))
 	}
-	e.out = append(e.out, '}')
-	return nil
-}
-
-func (e *encoder) list(node *yaml.Node, want reflect.Type) error {
-	e.out = append(e.out, '[')
-	start := len(e.out)
-	for i, item := range node.Content {
-		if err := e.child(e.separate(start), "["+strconv.Itoa(i)+"]", follow(item), partOf(want, "")); err != nil {
-			return err
-		}
-	}
-	e.out = append(e.out, ']')
-	return nil
-}
-
-// separate appends a comma unless the part that follows is the first since start. It returns the length before that.
-func (e *encoder) separate(start int) (before int) {
-	if before = len(e.out); before > start {
-		e.out = append(e.out, ',')
-	}
-	return before
-}
-
-// child appends a part. To leave out a faulty one, it cuts the output back to the length before.
-func (e *encoder) child(before int, step string, node *yaml.Node, want reflect.Type) error {
-	e.path = append(e.path, step)
-	err := e.value(node, want)
-	e.path = e.path[:len(e.path)-1]
-	if err != nil && e.salvaging {
-		e.out, e.first = e.out[:before], cmp.Or(e.first, err)
-		return nil
-	}
+	e.path = e.path[:last]
 	return err
 }
 
-func (e *encoder) text(text string) {
-	quoted, _ := json.Marshal(text) // a string always has a JSON form
-	e.out = append(e.out, quoted...)
-}
-
-// literal appends a number or a boolean.
-func (e *encoder) literal(node *yaml.Node) error {
-	if truth, ok := booleans[node.Value]; ok {
-		e.out = strconv.AppendBool(e.out, truth)
-		return nil
+// value appends a node as the JSON that a shape can be decoded from.
+func (e *encoder) value(n *node, want *shape) error {
+	switch {
+	case n.form == nullForm:
+		e.out = append(e.out, "null"...)
+	case want != nil && want.custom:
+		return e.custom(n, want, n.isScalar())
+	case want != nil && want.form != n.form && (want.form != textForm || !n.isScalar()):
+		return e.mismatch(n, want)
+	case n.form == mappingForm:
+		return e.collection(n, want, '{', '}')
+	case n.form == listForm:
+		return e.collection(n, want, '[', ']')
+	case n.form == textForm || want != nil && want.form == textForm:
+		e.text(n.text)
+	case n.form == boolForm:
+		e.out = strconv.AppendBool(e.out, booleans[string(n.text)])
+	default:
+		return e.number(n)
 	}
-	var value any
-	if err := node.Decode(&value); err != nil {
-		return e.fault(node, err)
-	}
-	data, err := json.Marshal(value)
-	if err != nil {
-		return e.fault(node, fmt.Errorf("%s is not a number that JSON can hold; quote it if it is text", node.Value))
-	}
-	e.out = append(e.out, data...)
 	return nil
 }
 
-// booleans are those of YAML 1.1, which is what Kubernetes reads.
-var booleans = map[string]bool{
-	"true": true, "True": true, "TRUE": true, "false": false, "False": false, "FALSE": false,
-	"yes": true, "Yes": true, "YES": true, "y": true, "Y": true, "on": true, "On": true, "ON": true,
-	"no": false, "No": false, "NO": false, "n": false, "N": false, "off": false, "Off": false, "OFF": false,
+// custom serves a type that decodes itself, by trying it. With orText, what it refuses is offered again as text.
+func (e *encoder) custom(n *node, want *shape, orText bool) error {
+	start := len(e.out)
+	try := func() error { return json.Unmarshal(e.out[start:], reflect.New(want.Type).Interface()) }
+	if err := e.value(n, nil); err != nil {
+		return err
+	}
+	err := try()
+	if err != nil && orText {
+		e.out = e.out[:start]
+		e.text(n.text)
+		err = try()
+	}
+	if err != nil {
+		return e.fault(n.line, fmt.Errorf("%s is not valid here: %w", n.describe(), err))
+	}
+	return nil
 }
 
-// A form is one of JSON's types, in the words of an error message.
-type form string
-
-const (
-	mappingForm form = "a mapping"
-	listForm    form = "a list"
-	textForm    form = "text"
-	numberForm  form = "a number"
-	boolForm    form = "true or false"
-)
-
-func formOfNode(node *yaml.Node) form {
-	switch node.Kind {
-	case yaml.MappingNode:
-		return mappingForm
-	case yaml.SequenceNode:
-		return listForm
-	}
-	tag := node.ShortTag()
-	if _, ok := booleans[node.Value]; ok && (node.Style == 0 || tag == boolTag) {
-		return boolForm
-	}
-	if tag == intTag || tag == floatTag {
-		return numberForm
-	}
-	return textForm
-}
-
-func formOf(t reflect.Type) form {
-	switch t.Kind() {
-	case reflect.Struct, reflect.Map:
-		return mappingForm
-	case reflect.Slice, reflect.Array:
-		if t.Elem().Kind() == reflect.Uint8 {
-			return textForm // base64
+func (e *encoder) collection(n *node, want *shape, opening, closing byte) error {
+	e.out = append(e.out, opening)
+	start := len(e.out)
+	err := e.eachPart(n, want, func(key, part *node, wantOfPart *shape) error {
+		if e.salvaging && part.form == nullForm && want != nil && want.fields != nil {
+			return nil // it means what an absent field does, yet some types that decode themselves refuse it
 		}
-		return listForm
-	case reflect.String:
-		return textForm
-	case reflect.Bool:
-		return boolForm
-	default:
-		return numberForm
+		before := len(e.out)
+		if before > start {
+			e.out = append(e.out, ',')
+		}
+		if key != nil {
+			e.text(key.text)
+			e.out = append(e.out, ':')
+		}
+		err := e.value(part, wantOfPart)
+		if err != nil && e.salvaging {
+			e.out, e.first = e.out[:before], cmp.Or(e.first, err)
+			return nil
+		}
+		return err
+	})
+	e.out = append(e.out, closing)
+	return err
+}
+
+func (e *encoder) text(text []byte) {
+	if slices.ContainsFunc(text, func(c byte) bool {
+		return c < ' ' || c > '~' || c == '"' || c == '\\' || c == '<' || c == '>' || c == '&'
+	}) {
+		quoted, _ := json.Marshal(string(text)) // a string always has a JSON form
+		e.out = append(e.out, quoted...)
+	} else {
+		e.out = append(append(append(e.out, '"'), text...), '"')
 	}
 }
 
-// partOf returns the type of a struct's field, or of the elements of a map or a list. It is nil if there is none.
-func partOf(t reflect.Type, key string) reflect.Type {
-	switch {
-	case t == nil:
+func (e *encoder) number(n *node) error {
+	if isDecimal(n.text) {
+		e.out = append(e.out, n.text...)
 		return nil
-	case t.Kind() == reflect.Struct:
-		return fieldsOf(t)[strings.ToLower(key)]
 	}
-	return t.Elem()
-}
-
-var fieldCache sync.Map
-
-// fieldsOf returns the types of a struct's fields by their JSON names, in lower case as encoding/json ignores case.
-func fieldsOf(t reflect.Type) map[string]reflect.Type {
-	if cached, ok := fieldCache.Load(t); ok {
-		return cached.(map[string]reflect.Type)
+	var value any
+	err := (&yaml.Node{Kind: yaml.ScalarNode, Value: string(n.text)}).Decode(&value)
+	data, errJSON := json.Marshal(value)
+	if err != nil || errJSON != nil || data[0] != '-' && !isDecimal(data[:1]) {
+		return e.fault(n.line, fmt.Errorf("%s is not a number that JSON can hold; quote it if it is text", n.text))
 	}
-	fields := map[string]reflect.Type{}
-	for field := range t.Fields() {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		switch {
-		case name == "" && field.Anonymous && field.Type.Kind() == reflect.Struct:
-			for name, inner := range fieldsOf(field.Type) {
-				if fields[name] == nil {
-					fields[name] = inner
-				}
-			}
-		case name == "-" || !field.IsExported():
-		case name == "":
-			fields[strings.ToLower(field.Name)] = field.Type
-		default:
-			fields[strings.ToLower(name)] = field.Type
-		}
-	}
-	fieldCache.Store(t, fields)
-	return fields
+	e.out = append(e.out, data...)
+	return nil
 }

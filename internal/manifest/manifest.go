@@ -13,8 +13,6 @@ import (
 	"iter"
 	"path"
 	"strings"
-
-	"go.yaml.in/yaml/v3"
 )
 
 // Input past these limits is refused. Each is many times what published bundles and catalogs need.
@@ -23,6 +21,8 @@ const (
 	MaxFileSize = 256 << 20
 	// MaxDocumentSize bounds one document of a file, in bytes.
 	MaxDocumentSize = 32 << 20
+	// MaxValues bounds the keys and values of one document.
+	MaxValues = 1_000_000
 	// MaxDepth bounds the nesting of mappings and lists.
 	MaxDepth = 200
 	// MaxAliasExpansion bounds what aliases may add to one document, in bytes.
@@ -72,6 +72,7 @@ func Read(fsys fs.FS, name string) ([]Document, error) {
 }
 
 // Parse is [Read] for data that is already in memory. The name stands for the file in errors.
+// The documents share the data, which must not change while they are used.
 func Parse(name string, data []byte) ([]Document, error) {
 	text, err := toUTF8(name, data)
 	if err != nil {
@@ -103,28 +104,26 @@ func collect(stream iter.Seq2[Document, error]) ([]Document, error) {
 // A Document is one value of a file, or a part of one. The zero Document is empty.
 type Document struct {
 	file string
-	node *yaml.Node
+	node *node
 }
 
 // Errorf returns an [*Error] at the line where the document starts.
 func (d Document) Errorf(format string, args ...any) error {
 	e := &Error{File: d.file, Err: fmt.Errorf(format, args...)}
 	if d.node != nil {
-		e.Line = d.node.Line
+		e.Line = int(d.node.line)
 	}
 	return e
 }
 
 // Empty reports whether the document is absent or null.
-func (d Document) Empty() bool { return d.node == nil || isNull(d.node) }
+func (d Document) Empty() bool { return d.node == nil || d.node.form == nullForm }
 
 // Field returns the value of a key. It is empty if the document is no mapping or lacks the key.
 func (d Document) Field(key string) Document {
-	if d.node != nil && d.node.Kind == yaml.MappingNode {
-		for _, p := range pairs(d.node) {
-			if p.key == key {
-				return Document{d.file, p.value}
-			}
+	for i := 0; d.node != nil && d.node.form == mappingForm && i < len(d.node.parts); i += 2 {
+		if string(d.node.parts[i].text) == key {
+			return Document{d.file, &d.node.parts[i+1]}
 		}
 	}
 	return Document{file: d.file}
@@ -132,10 +131,10 @@ func (d Document) Field(key string) Document {
 
 // Text returns a scalar as it was written, and "" for anything else.
 func (d Document) Text() string {
-	if d.Empty() || d.node.Kind != yaml.ScalarNode {
+	if d.Empty() {
 		return ""
 	}
-	return d.node.Value
+	return string(d.node.text)
 }
 
 // Items returns the items of a list. An empty document has none, and anything else is an error.
@@ -143,12 +142,12 @@ func (d Document) Items() ([]Document, error) {
 	if d.Empty() {
 		return nil, nil
 	}
-	if d.node.Kind != yaml.SequenceNode {
-		return nil, d.Errorf("expected a list, found %s", describe(d.node))
+	if d.node.form != listForm {
+		return nil, d.Errorf("expected a list, found %s", d.node.describe())
 	}
-	items := make([]Document, len(d.node.Content))
-	for i, item := range d.node.Content {
-		items[i] = Document{d.file, follow(item)}
+	items := make([]Document, len(d.node.parts))
+	for i := range items {
+		items[i] = Document{d.file, &d.node.parts[i]}
 	}
 	return items, nil
 }

@@ -88,6 +88,10 @@ func TestFaultsNameFileLineAndCause(t *testing.T) {
 		{deep, "f.yaml:1: the nesting is deeper than the limit"},
 		{`{"a":` + deep + "}", "f.yaml:1: the nesting is deeper than the limit"},
 		{laughs.String(), "aliases expand past the limit"},
+		{strings.Repeat("- a\n", manifest.MaxValues+1), "more than the limit of 1000000 keys and values"},
+		{"[" + strings.Repeat("a,", manifest.MaxValues+1) + "]", "more than the limit of 1000000 keys and values"},
+		{`{"a": [` + strings.Repeat("1,", manifest.MaxValues) + "1]}", "more than the limit of 1000000 keys and values"},
+		{"a: 1\n---\nb: 2\n---\nc: [1]\nd: e: f", "f.yaml:6: not valid YAML"},
 		{"a: " + strings.Repeat("x", manifest.MaxDocumentSize), "larger than the limit of 32 MiB"},
 	} {
 		_, err := asJSON(test.text)

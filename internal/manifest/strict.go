@@ -1,15 +1,12 @@
 package manifest
 
 import (
-	"encoding/json"
+	"encoding/base64"
+	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
-	"strconv"
 	"strings"
-
-	"go.yaml.in/yaml/v3"
 )
 
 // RefuseUnknown returns an error for the first field of the document that the type of shape lacks, or that is given twice.
@@ -19,80 +16,52 @@ func (d Document) RefuseUnknown(shape any) error {
 		return nil
 	}
 	e := encoder{file: d.file}
-	return e.refuseUnknown(d.node, reflect.TypeOf(shape))
+	return e.refuseUnknown(nil, d.node, shapeOf(shape))
 }
 
-func (e *encoder) refuseUnknown(node *yaml.Node, want reflect.Type) error {
-	for want != nil && want.Kind() == reflect.Pointer {
-		want = want.Elem()
-	}
-	if want == nil || reflect.PointerTo(want).Implements(reflect.TypeFor[json.Unmarshaler]()) || formOf(want) != formOfNode(node) {
+func (e *encoder) refuseUnknown(_, n *node, want *shape) error {
+	if want == nil || want.custom || want.form != n.form {
 		return nil
 	}
-	var parts []pair
-	switch node.Kind {
-	case yaml.MappingNode:
-		if key := repeatedKey(node); key != nil {
-			return e.fault(key, fmt.Errorf("%q is given twice, and the first would be ignored: put the two together", follow(key).Value))
+	for i := 0; n.form == mappingForm && i < len(n.parts); i += 2 {
+		key := &n.parts[i]
+		if key.again != 0 {
+			return e.fault(key.again, fmt.Errorf("%q is given twice, and the first would be ignored: put the two together", key.text))
 		}
-		parts = pairs(node)
-	case yaml.SequenceNode:
-		for i, item := range node.Content {
-			parts = append(parts, pair{"[" + strconv.Itoa(i) + "]", follow(item)})
+		if _, known := want.fields[string(key.text)]; want.fields != nil && !known && !strings.HasPrefix(string(key.text), "$") {
+			return e.fault(key.line, fmt.Errorf("unknown field %q; the fields here are %s", key.text, strings.Join(slices.Sorted(maps.Keys(want.fields)), ", ")))
 		}
 	}
-	for _, part := range parts {
-		if want.Kind() == reflect.Struct && !strings.HasPrefix(part.key, "$") {
-			if names := exactNames(want); !names[part.key] {
-				known := strings.Join(slices.Sorted(maps.Keys(names)), ", ")
-				return e.fault(keyNode(node, part), fmt.Errorf("unknown field %q; the fields here are %s", part.key, known))
-			}
-		}
-		e.path = append(e.path, part.key)
-		if err := e.refuseUnknown(part.value, partOf(want, part.key)); err != nil {
-			return err
-		}
-		e.path = e.path[:len(e.path)-1]
-	}
-	return nil
+	return e.eachPart(n, want, e.refuseUnknown)
 }
 
-// repeatedKey returns the first key that a mapping has already had, or nil. To override a merged key is no repetition.
-func repeatedKey(mapping *yaml.Node) *yaml.Node {
-	seen := map[string]bool{}
-	for i := 0; i < len(mapping.Content); i += 2 {
-		key := follow(mapping.Content[i])
-		if seen[key.Value] && key.Tag != mergeTag {
-			return mapping.Content[i]
-		}
-		seen[key.Value] = true
+// RefuseLoose returns an error for the first value that a program without this package's leniency could not decode
+// into the type of shape: one of the wrong type, such as an unquoted 1.10 where text belongs.
+func (d Document) RefuseLoose(shape any) error {
+	if d.Empty() {
+		return nil
 	}
-	return nil
+	e := encoder{file: d.file}
+	return e.refuseLoose(nil, d.node, shapeOf(shape))
 }
 
-// exactNames returns the JSON names of a struct's fields, in their own case.
-func exactNames(t reflect.Type) map[string]bool {
-	names := map[string]bool{}
-	for field := range t.Fields() {
-		switch name, _, _ := strings.Cut(field.Tag.Get("json"), ","); {
-		case name == "" && field.Anonymous && field.Type.Kind() == reflect.Struct:
-			maps.Copy(names, exactNames(field.Type))
-		case name == "-" || !field.IsExported():
-		case name == "":
-			names[field.Name] = true
-		default:
-			names[name] = true
+func (e *encoder) refuseLoose(_, n *node, want *shape) error {
+	e.out = e.out[:0]
+	switch {
+	case want == nil && n.form == numberForm:
+		return e.number(n)
+	case want == nil, n.form == nullForm:
+	case want.custom, want.form == numberForm && n.form == numberForm:
+		return e.custom(n, want, false)
+	case want.form == textForm && n.form != textForm && n.isScalar():
+		return e.fault(n.line, errors.New("must be text: put it in quotes"))
+	case want.form != n.form:
+		return e.mismatch(n, want)
+	case want.isBase64():
+		var err error
+		if e.out, err = base64.StdEncoding.AppendDecode(e.out, n.text); err != nil {
+			return e.fault(n.line, err)
 		}
 	}
-	return names
-}
-
-// keyNode returns the key of a pair, or its value if the pair was merged from another mapping.
-func keyNode(mapping *yaml.Node, p pair) *yaml.Node {
-	for i := 0; i < len(mapping.Content); i += 2 {
-		if mapping.Content[i].Value == p.key {
-			return mapping.Content[i]
-		}
-	}
-	return p.value
+	return e.eachPart(n, want, e.refuseLoose)
 }

@@ -1,120 +1,138 @@
 package manifest
 
 import (
-	"errors"
+	"bytes"
 	"fmt"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
 )
 
+// A form is one of JSON's types.
+type form uint8
+
 const (
-	nullTag   = "!!null"
-	boolTag   = "!!bool"
-	intTag    = "!!int"
-	floatTag  = "!!float"
-	stringTag = "!!str"
-	mergeTag  = "!!merge"
+	nullForm form = iota
+	textForm
+	numberForm
+	boolForm
+	listForm
+	mappingForm
 )
 
-// checkTree makes a tree safe to walk: finite, bounded in depth and size with its aliases expanded,
-// and with only scalars as keys and only mappings merged.
-func checkTree(name string, root *yaml.Node) error {
-	expansion := 0
-	var walk func(node, alias *yaml.Node, depth int) error
-	walk = func(node, alias *yaml.Node, depth int) error {
-		if node.Kind == yaml.AliasNode {
-			node, alias = node.Alias, node
-		}
-		if alias != nil {
-			const leastNodeSize = 8
-			if expansion += leastNodeSize + len(node.Value); expansion > MaxAliasExpansion {
-				return &Error{name, alias.Line, fmt.Errorf("aliases expand past the limit of %d MiB", MaxAliasExpansion>>20)}
+// String is for error messages.
+func (f form) String() string {
+	return [...]string{"nothing", "text", "a number", "true or false", "a list", "a mapping"}[f]
+}
+
+// A node is a value with its aliases and merges resolved.
+type node struct {
+	form form
+	line int32
+	// again is the line at which a key is first repeated, or 0.
+	again int32
+	// text is a scalar as it was written. It may be a part of the file, so whatever outlives the document copies it.
+	text []byte
+	// parts are a list's items, or a mapping's keys and values in turn, with each key once.
+	parts []node
+}
+
+func (n *node) isScalar() bool { return n.form < listForm }
+
+func (n *node) describe() string {
+	if n.isScalar() {
+		return fmt.Sprintf("%.40q", n.text)
+	}
+	return n.form.String()
+}
+
+// collection returns a list or a mapping with a copy of some parts. Of a repeated key, the last value counts.
+func collection(f form, line int32, parts []node) node {
+	if f == listForm {
+		return node{form: f, line: line, parts: slices.Clone(parts)}
+	}
+	m := newMapping(line, len(parts))
+	for i := 0; i < len(parts); i += 2 {
+		if at := m.add(parts[i], parts[i+1]); at >= 0 {
+			if m.parts[at+1] = parts[i+1]; m.parts[at].again == 0 {
+				m.parts[at].again = parts[i].line
 			}
 		}
-		if depth > MaxDepth {
-			return &Error{name, node.Line, errTooDeep}
-		}
-		for i, child := range node.Content {
-			if node.Kind == yaml.MappingNode && i%2 == 0 {
-				if err := checkPair(follow(child), node.Content[i+1]); err != nil {
-					return &Error{name, child.Line, err}
-				}
+	}
+	return m.node
+}
+
+// A mapping is one that is being built. Only a large one has an index.
+type mapping struct {
+	node
+	index map[string]int
+}
+
+func newMapping(line int32, parts int) mapping {
+	const few = 64
+	m := mapping{node: node{form: mappingForm, line: line, parts: make([]node, 0, parts)}}
+	if parts > few {
+		m.index = make(map[string]int, parts/2)
+	}
+	return m
+}
+
+// add appends a pair and returns -1, unless the key is there. Then it returns the place of that.
+func (m *mapping) add(key, value node) int {
+	if m.index == nil {
+		for at := 0; at < len(m.parts); at += 2 {
+			if bytes.Equal(m.parts[at].text, key.text) {
+				return at
 			}
-			if err := walk(child, alias, depth+1); err != nil {
-				return err
+		}
+	} else if at, taken := m.index[string(key.text)]; taken {
+		return at
+	} else {
+		m.index[string(key.text)] = len(m.parts)
+	}
+	m.parts = append(m.parts, key, value)
+	return -1
+}
+
+// booleans are those of YAML 1.1, which is what Kubernetes reads.
+var booleans = map[string]bool{
+	"true": true, "True": true, "TRUE": true, "false": false, "False": false, "FALSE": false,
+	"yes": true, "Yes": true, "YES": true, "y": true, "Y": true, "on": true, "On": true, "ON": true,
+	"no": false, "No": false, "NO": false, "n": false, "N": false, "off": false, "Off": false, "OFF": false,
+}
+
+// formOfPlain says what a scalar with no quotes and no tag is.
+func formOfPlain(text []byte) form {
+	switch string(text) {
+	case "", "~", "null", "Null", "NULL":
+		return nullForm
+	}
+	if first := text[0]; first > '9' || first < '+' {
+		if len(text) <= len("false") {
+			if _, is := booleans[string(text)]; is {
+				return boolForm
 			}
 		}
-		return nil
+		return textForm
+	} else if isDecimal(text) {
+		return numberForm
 	}
-	return walk(root, nil, 0)
+	return formOfTag((&yaml.Node{Kind: yaml.ScalarNode, Value: string(text)}).ShortTag())
 }
 
-func checkPair(key, value *yaml.Node) error {
-	if key.Kind != yaml.ScalarNode {
-		return errors.New("a key must be text; if this is a template's {{ placeholder }}, fill it in or quote it")
+func formOfTag(tag string) form {
+	switch tag {
+	case "!!null":
+		return nullForm
+	case "!!int", "!!float":
+		return numberForm
 	}
-	if key.Tag == mergeTag && slices.ContainsFunc(merged(value), func(n *yaml.Node) bool { return follow(n).Kind != yaml.MappingNode }) {
-		return errors.New("<< must merge a mapping or a list of mappings")
-	}
-	return nil
+	return textForm
 }
 
-func merged(value *yaml.Node) []*yaml.Node {
-	if value = follow(value); value.Kind == yaml.SequenceNode {
-		return value.Content
-	}
-	return []*yaml.Node{value}
-}
-
-type pair struct {
-	key   string
-	value *yaml.Node
-}
-
-// pairs returns each key of a mapping once. The last of its own keys wins, then the first that it merges.
-func pairs(mapping *yaml.Node) []pair {
-	all := make([]pair, 0, len(mapping.Content)/2)
-	position := map[string]int{}
-	var inherited []pair
-	for i := 0; i+1 < len(mapping.Content); i += 2 {
-		key, value := follow(mapping.Content[i]), follow(mapping.Content[i+1])
-		if key.Tag == mergeTag {
-			for _, source := range merged(value) {
-				inherited = append(inherited, pairs(follow(source))...)
-			}
-		} else if at, repeated := position[key.Value]; repeated {
-			all[at].value = value
-		} else {
-			position[key.Value] = len(all)
-			all = append(all, pair{key.Value, value})
-		}
-	}
-	for _, p := range inherited {
-		if _, taken := position[p.key]; !taken {
-			position[p.key] = len(all)
-			all = append(all, p)
-		}
-	}
-	return all
-}
-
-func follow(node *yaml.Node) *yaml.Node {
-	if node.Kind == yaml.AliasNode {
-		return node.Alias
-	}
-	return node
-}
-
-func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Tag == nullTag }
-
-func describe(node *yaml.Node) string {
-	switch node.Kind {
-	case yaml.MappingNode:
-		return "a mapping"
-	case yaml.SequenceNode:
-		return "a list"
-	default:
-		return fmt.Sprintf("%.40q", node.Value)
-	}
+// isDecimal reports whether a text is a whole number that YAML and JSON write alike.
+func isDecimal(text []byte) bool {
+	const digitsOfInt64 = 18
+	return len(text) > 0 && len(text) <= digitsOfInt64 && (text[0] != '0' || len(text) == 1) &&
+		!slices.ContainsFunc(text, func(c byte) bool { return c < '0' || c > '9' })
 }

@@ -19,9 +19,8 @@ const maxReaders = 4
 // A record is what a release is in any channel.
 type record struct {
 	// whole locates the Bundle, and facts is that without csvJson and object.
-	whole  extent
-	facts  *Bundle
-	digest [sha256.Size]byte
+	whole extent
+	facts *Bundle
 
 	// What it was made from: the release's files, and the digest of its package's description and icon if it has those.
 	stamp, about string
@@ -40,22 +39,45 @@ type recorder struct {
 // the earlier snapshot, which may be nil, has no current record of. It fails only if the spool does or ctx ends.
 func (s *snapshot) record(ctx context.Context, c *catalog.Catalog, earlier *snapshot) error {
 	r := &recorder{catalog: c, into: s, abouts: sync.OnceValue(func() map[*catalog.Package]func() (catalog.About, error) { return c.Abouts(c.Packages()) })}
-	byPath := map[string][]*catalog.Release{}
+	var changed []*catalog.Release
+	unchanged := map[*catalog.Release]*record{}
 	for _, p := range c.Packages() {
 		for _, release := range p.Releases() {
-			old := r.current(earlier, release)
-			if old == nil {
-				byPath[release.Path] = append(byPath[release.Path], release)
-				continue
-			}
-			data, err := earlier.spool.read(old.whole)
-			if err == nil {
-				err = r.keep(release, *old, data)
-			}
-			if err != nil {
-				return err
+			if old := r.current(earlier, release); old != nil {
+				unchanged[release] = old
+			} else {
+				changed = append(changed, release)
 			}
 		}
+	}
+	if err := r.readAll(ctx, changed); err != nil {
+		return err
+	}
+	if earlier != nil && len(s.records) == 0 && len(unchanged) == len(earlier.records) {
+		s.spool.close()
+		earlier.spool.sharers.Add(1)
+		s.spool, s.records = earlier.spool, earlier.records
+		return nil
+	}
+	var lost []*catalog.Release
+	for release, old := range unchanged {
+		if data, err := earlier.spool.read(old.whole); err != nil {
+			lost = append(lost, release)
+		} else if err := r.keep(release, *old, data); err != nil {
+			return err
+		}
+	}
+	err := r.readAll(ctx, lost)
+	if err == nil {
+		s.save()
+	}
+	return err
+}
+
+func (r *recorder) readAll(ctx context.Context, releases []*catalog.Release) error {
+	byPath := map[string][]*catalog.Release{}
+	for _, release := range releases {
+		byPath[release.Path] = append(byPath[release.Path], release)
 	}
 	readers, stopped := errgroup.WithContext(ctx)
 	readers.SetLimit(min(runtime.GOMAXPROCS(0), maxReaders))
@@ -123,14 +145,14 @@ func (r *recorder) make(contents *catalog.Contents) (made record, data []byte, e
 		return made, nil, fmt.Errorf("%s: %w", contents.Release.Path, err)
 	}
 	b.CsvJson, b.Object = "", nil
-	made.facts, made.digest, made.stamp = b, sha256.Sum256(data), contents.Release.Stamp
+	made.facts, made.whole.Digest, made.stamp = b, sha256.Sum256(data), contents.Release.Stamp
 	return made, data, nil
 }
 
 func (r *recorder) keep(release *catalog.Release, made record, data []byte) (err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	made.whole, err = r.into.spool.write(data)
+	made.whole, err = r.into.spool.write(data, made.whole.Digest)
 	r.into.records[keyOf(release)] = &made
 	return err
 }

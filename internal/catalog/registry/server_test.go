@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -333,5 +334,40 @@ func TestOfferReplacesTheCatalogWhole(t *testing.T) {
 	head := must(NewRegistryClient(s.conn).GetBundleForChannel(t.Context(), &GetBundleInChannelRequest{PkgName: "mug", ChannelName: "stable"}))(t)
 	if !strings.Contains(head.GetCsvJson(), `"Mugs"`) {
 		t.Errorf("after an edit, the server has %s", head.GetCsvJson())
+	}
+}
+
+func TestARestartReadsOnlyWhatChanged(t *testing.T) {
+	dir, cacheDir := t.TempDir(), t.TempDir()
+	if err := os.CopyFS(dir, bundletest.Folders(release("jug", "1.0.0", ""), release("mug", "1.0.0", ""))); err != nil {
+		t.Fatal(err)
+	}
+	c := must(catalog.OpenFolder(t.Context(), dir, cacheDir))(t)
+	saved := c.CacheFile(savedSuffix)
+	head := func() (string, error) {
+		b, err := NewRegistryClient(serve(t, c).conn).GetBundleForChannel(t.Context(), &GetBundleInChannelRequest{PkgName: "mug", ChannelName: "stable"})
+		return b.GetCsvJson(), err
+	}
+	want := must(head())(t)
+	whole := must(os.ReadFile(saved))(t)
+
+	// Damage to the list is seen at the start, and damage to a record when that is asked for.
+	for _, damaged := range [][]byte{whole[:len(whole)/2], bytes.ReplaceAll(whole, []byte("The mug operator"), []byte("The rug operator"))} {
+		if err := errors.Join(os.Remove(saved), os.WriteFile(saved, damaged, 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := head(); got != want && !strings.Contains(fmt.Sprint(err), "made anew at the next start") {
+			t.Errorf("from a damaged cache: %s, %v", got, err)
+		}
+		if got, err := head(); got != want {
+			t.Errorf("at the next start: %s, %v", got, err)
+		}
+	}
+
+	if err := os.RemoveAll(filepath.Join(dir, "mug")); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := head(); got != want || len(must(os.ReadDir(cacheDir))(t)) != 2 {
+		t.Errorf("from the cache alone: %s, %v; it has %v", got, err, must(os.ReadDir(cacheDir))(t))
 	}
 }

@@ -45,15 +45,21 @@ type entry struct {
 	record  *record
 }
 
-// newSnapshot reads c, but takes what has not changed from the earlier snapshot, which may be nil.
+// newSnapshot reads c, but takes what has not changed from the earlier snapshot or, if that is nil, from the last one saved.
 func newSnapshot(ctx context.Context, c *catalog.Catalog, earlier *snapshot) (*snapshot, error) {
-	spool, err := newSpool()
+	keptAs := c.CacheFile(savedSuffix)
+	if earlier == nil {
+		if earlier = loadSaved(keptAs); earlier != nil {
+			defer earlier.spool.close()
+		}
+	}
+	spool, err := newSpool(keptAs)
 	if err != nil {
 		return nil, err
 	}
 	s := &snapshot{spool: spool, records: map[releaseKey]*record{}}
 	if err := s.record(ctx, c, earlier); err != nil {
-		spool.close()
+		s.spool.close()
 		return nil, err
 	}
 	for _, p := range c.Packages() {
@@ -75,7 +81,7 @@ func (s *snapshot) digest() string {
 		for _, c := range p.channels {
 			_, _ = fmt.Fprintf(hash, "%q %q\n", c.name, c.deprecation)
 			for _, e := range c.entries {
-				_, _ = fmt.Fprintf(hash, "%q %q %x\n", e.Edges, e.Deprecation, e.record.digest)
+				_, _ = fmt.Fprintf(hash, "%q %q %x\n", e.Edges, e.Deprecation, e.record.whole.Digest)
 			}
 		}
 	}
@@ -108,7 +114,7 @@ func (s *snapshot) add(p *catalog.Package) {
 	slices.SortFunc(served.channels, func(a, b *servedChannel) int { return strings.Compare(a.name, b.name) })
 	s.packages = append(s.packages, served)
 	for _, release := range p.Releases() {
-		if r := s.records[keyOf(release)]; r != nil && r.facts.GetBundlePath() == "" && r.whole.length > olmMessageLimit {
+		if r := s.records[keyOf(release)]; r != nil && r.facts.GetBundlePath() == "" && r.whole.Length > olmMessageLimit {
 			s.report(p.Name, "%s: %s has no image and its manifests are over %d MiB, so OLM cannot list this catalog (Operon can)",
 				release.Path, release.Name, olmMessageLimit>>20)
 		}
