@@ -24,19 +24,32 @@ OPERATORS := $(dir $(wildcard operators/*/operon.yaml))
 SEEDS := 2-3
 FAULTS := 5
 
-# The seed of "make test-faults".
+# The seed of "make test-faults" and "make e2e-disk", and how often the latter kills "up".
 SEED := 1
+KILLS := 8
 
 PACKAGES := all
+
+# Each further one, such as darwin/arm64, compiles Kubernetes again.
+PLATFORMS = $(shell go env GOOS)/$(shell go env GOARCH)
+DIST := dist
+
+FUZZTIME := 30s
+
+# What the benchmarks multiply their jobs by.
+SCALE := 1
 
 # The classes of fault that "make test-crashes" tries, with commas, and how many in each scenario. 0 is all.
 CLASSES := crash
 SAMPLE := 0
 
-.PHONY: build test test-seeds test-crashes test-corpus sweep sweep-check sweep-chains sweep-charts test-faults e2e e2e-tools e2e-mysql e2e-etcd e2e-hosts e2e-console e2e-disk e2e-cluster screenshot test-race compile-race bench lint generate check-generated link
+.PHONY: build dist fuzz promises e2e-release test test-seeds test-crashes test-corpus sweep sweep-check sweep-chains sweep-charts test-faults e2e e2e-tools e2e-mysql e2e-etcd e2e-hosts e2e-console e2e-disk e2e-cluster screenshot test-race compile-race bench bench-parts lint generate check-generated link
 
 build: ## Write bin/operon.
 	go build -o bin/operon ./cmd/operon
+
+dist: ## Write a release's archives and their checksums in dist/, for each of PLATFORMS.
+	cmd/operon/dist $(DIST) $(PLATFORMS)
 
 # ./test takes longest, so it starts first.
 test: link ## Run the tests that need only Go.
@@ -44,6 +57,13 @@ test: link ## Run the tests that need only Go.
 
 test-seeds: link ## Explore the examples' faults with more seeds.
 	OPERON_SEED=$(SEEDS) OPERON_FAULTS=$(FAULTS) $(GO_TEST) -timeout=0 -run SurvivesFaults ./examples/...
+
+fuzz: ## Fuzz each parser for FUZZTIME. "make test" runs only their seeds.
+	git grep -o '^func Fuzz\w*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
+		go test -vet=off -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) ./$$(dirname $$file) || exit; done
+
+promises: link ## Add what is newly exported to the lists that later releases are held to.
+	$(GO_TEST) ./test/promises -record
 
 test-crashes: link ## Kill the manager before and after each of its writes, with a run for each.
 	$(GO_TEST) -timeout=0 -v ./test/crash -faults '$(CLASSES)' -sample $(SAMPLE)
@@ -72,7 +92,7 @@ sweep-charts: link ## Make an operator of each chart in the folder that OPERON_C
 	@test -d "$$OPERON_CHARTS" || { echo "Set OPERON_CHARTS: see docs/no-code.md." >&2; exit 1; }
 	OPERON_CHARTS=$$(cd "$$OPERON_CHARTS" && pwd) $(GO_TEST) -timeout=0 -v ./test/charts -run TestPublicCharts
 
-e2e: e2e-mysql e2e-etcd e2e-hosts e2e-console e2e-disk e2e-cluster ## Run the tests that need more than Go. They install what is missing.
+e2e: e2e-mysql e2e-etcd e2e-hosts e2e-console e2e-disk e2e-release e2e-cluster ## Run the tests that need more than Go. They install what is missing.
 
 # Installs ahead what the targets below would, so that CI can run them side by side.
 e2e-tools:
@@ -101,8 +121,11 @@ screenshot: link ## Make the README's picture again.
 	test/e2e/console/tools
 	$(GO_TEST) ./test/e2e/console -run TestEtcd -readme-picture $(CURDIR)/docs/console.png
 
-e2e-disk: link ## Test on full disks. It needs root, or user namespaces.
-	unshare --map-root-user --mount $(GO_TEST) ./test/e2e/disk
+e2e-disk: link ## Kill "up" KILLS times, and test on full disks. It needs root, or user namespaces.
+	unshare --map-root-user --mount $(GO_TEST) ./test/e2e/disk -kills $(KILLS) -seed $(SEED)
+
+e2e-release: ## Install from an archive and by "go install", and use each as a new user would.
+	$(GO_TEST) ./test/e2e/release
 
 e2e-cluster: export CGO_ENABLED = 0
 e2e-cluster: link ## Test on a real cluster: one of its own, which needs root, or that of OPERON_E2E_KUBECONFIG.
@@ -115,9 +138,13 @@ test-race: link ## Run the race detector. It needs a C compiler.
 compile-race:
 	CGO_ENABLED=1 go list -race -test -deps -export $(RACE_PACKAGES) >/dev/null
 
-bench: link ## Measure the figures in docs/performance.md.
-	$(GO_TEST) -run '^$$' -bench . -skip '$(LONG_BENCHMARKS)' -benchtime 5x ./bench
-	$(GO_TEST) -run '^$$' -bench '$(LONG_BENCHMARKS)' -benchtime 1x ./bench
+bench: link ## Print Operon's figures beside their targets, and beside those of opm and OLM if they are named.
+	@test -d "$$OPERON_CORPUS" || { echo "Set OPERON_CORPUS: see CONTRIBUTING.md." >&2; exit 1; }
+	@OPERON_BINARY=$${OPERON_BINARY:-$$(go tool -n operon)} bench/run $(SCALE)
+
+bench-parts: link ## Measure the other figures in docs/performance.md.
+	$(GO_TEST) -timeout=0 -run '^$$' -bench . -skip '$(LONG_BENCHMARKS)' -benchtime 5x ./bench -scale $(SCALE)
+	$(GO_TEST) -timeout=0 -run '^$$' -bench '$(LONG_BENCHMARKS)' -benchtime 1x ./bench -scale $(SCALE)
 
 lint: $(GOLANGCI_LINT) ## Check formatting, go.mod, go vet and golangci-lint.
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "Run gofmt on: $$unformatted" >&2; exit 1; }

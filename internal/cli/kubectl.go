@@ -74,7 +74,7 @@ func readKubectlArgs(args []string) (flags targetFlags, needsKubeconfig bool) {
 	set.BoolP("unknown", "h", false, "") // or pflag would stop at the last letter of "-ojsonpath"
 	_ = set.Parse(args)                  // kubectl reports what is wrong
 
-	offline := []string{"completion", "config", "help", "kuberc", "kustomize", "options", "plugin"}
+	offline := []string{cobra.ShellCompRequestCmd, cobra.ShellCompNoDescRequestCmd, "completion", "config", "help", "kuberc", "kustomize", "options", "plugin"}
 	return flags, set.NArg() > 0 && !slices.Contains(offline, set.Arg(0)) &&
 		!slices.Contains(args, "-s") && !slices.Contains(args, "-h") && *server == "" &&
 		*dryRun != "client" && !*client && !*local && !*help

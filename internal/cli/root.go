@@ -30,7 +30,7 @@ func Main(args []string) int {
 	context.AfterFunc(ctx, stop)
 
 	root := rootCommand()
-	root.SetArgs(args)
+	root.SetArgs(invokedAs(os.Args[0], root, args))
 	// Cobra checks the command's name, flags and arguments first, so an error before this hook is one of usage.
 	accepted := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
@@ -66,6 +66,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(lifecycleCommands()...)
 	root.AddCommand(timelineCommand(), consoleCommand())
 	root.AddCommand(authorCommands()...)
+	addCompletions(root)
 	return root
 }
 

@@ -23,8 +23,9 @@ type Target struct {
 	// Config and Client have an administrator's rights.
 	Config *rest.Config
 	Client client.Client
+	// Binary is the operon that commands run.
+	Binary string
 
-	binary string
 	// selector returns the variable by which commands choose this cluster.
 	selector func() string
 }
@@ -36,7 +37,7 @@ func Attach(t testing.TB, kubeconfig string) *Target {
 	if err != nil {
 		t.Fatal(err)
 	}
-	c := &Target{Home: t.TempDir(), binary: binary, selector: func() string { return "KUBECONFIG=" + kubeconfig }}
+	c := &Target{Home: t.TempDir(), Binary: binary, selector: func() string { return "KUBECONFIG=" + kubeconfig }}
 	if err := c.connect(kubeconfig); err != nil {
 		t.Fatal(err)
 	}
@@ -57,7 +58,7 @@ func (r Result) String() string {
 // Command prepares operon with the given arguments.
 // Use it where [Target.Run] will not do: to add to Env, to give input, or to read output as it comes.
 func (c *Target) Command(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, c.binary, args...)
+	cmd := exec.CommandContext(ctx, c.Binary, args...)
 	cmd.Env = []string{"HOME=" + c.Home, c.selector(), "PATH=" + os.Getenv("PATH"), "TMPDIR=" + os.TempDir()}
 	cmd.Env = append(cmd.Env, c.Env...)
 	return cmd

@@ -79,7 +79,7 @@ func prepare() (*Up, error) {
 		return nil, err
 	}
 	u := &Up{Dir: filepath.Join(home, "up")}
-	u.Target = Target{Home: home, binary: binary, selector: func() string { return "OPERON_DIR=" + u.Dir }}
+	u.Target = Target{Home: home, Binary: binary, selector: func() string { return "OPERON_DIR=" + u.Dir }}
 	return u, nil
 }
 
@@ -149,6 +149,17 @@ func (u *Up) Kill(t testing.TB) {
 	if err := u.signal(syscall.SIGKILL); err != nil {
 		t.Fatal(err)
 	}
+}
+
+// AwaitEnd waits for "up" to end by itself, and returns its exit status.
+func (u *Up) AwaitEnd(t testing.TB) int {
+	t.Helper()
+	select {
+	case <-u.run.ended:
+	case <-time.After(Patience):
+		t.Fatalf("up still runs after %s", Patience)
+	}
+	return u.run.cmd.ProcessState.ExitCode()
 }
 
 // signal sends a signal to the process group of "up", and waits for "up" to end.

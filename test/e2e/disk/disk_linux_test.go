@@ -1,4 +1,4 @@
-// Package disk tests on file systems that are full. It mounts them, so it runs in a mount namespace of its own.
+// Package disk tests that what is stored outlasts kill -9 and a full disk. It mounts its own disks, so it runs in a mount namespace of its own.
 package disk
 
 import (
@@ -44,6 +44,7 @@ func fill(t *testing.T, dir string) string {
 }
 
 func TestTheTimelinesDiskFills(t *testing.T) {
+	t.Parallel()
 	up := testbed.Start(t)
 	up.Stop(t)
 	dir, sent := filepath.Join(up.Dir, "timeline"), 0
