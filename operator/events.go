@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -67,10 +68,7 @@ func (p *pass) emit(ctx context.Context, eventType, reason, message string) {
 	if !p.memory.events.Allow() {
 		return
 	}
-	namespace := p.parent.GetNamespace()
-	if namespace == "" {
-		namespace = metav1.NamespaceDefault
-	}
+	namespace := cmp.Or(p.parent.GetNamespace(), metav1.NamespaceDefault)
 	now := time.Now()
 	err := p.client.Create(ctx, &eventsv1.Event{
 		// Names that sort by time keep Events of the same second in order.

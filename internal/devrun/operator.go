@@ -133,11 +133,11 @@ func (s *session) environment(container corev1.Container) []string {
 		watched = s.Site.Namespace
 	}
 	pod := map[string]string{
-		"KUBECONFIG":      s.site.Kubeconfig(),
-		"HOME":            s.home(),
-		"TMPDIR":          filepath.Join(s.scratch, "tmp"),
-		"POD_NAMESPACE":   s.Site.Namespace,
-		"WATCH_NAMESPACE": watched,
+		"KUBECONFIG":               s.site.Kubeconfig(),
+		"HOME":                     s.home(),
+		"TMPDIR":                   filepath.Join(s.scratch, "tmp"),
+		"POD_NAMESPACE":            s.Site.Namespace,
+		project.NamespacesVariable: watched,
 		// Under one identity, a build takes up the leader lease of one that crashed without waiting for it to expire.
 		"POD_UID": "operon-run",
 

@@ -75,7 +75,7 @@ func (s *session) checkAPIsAreFree(ctx context.Context, config project.Config) e
 			return err
 		case olm.PackageOf(&crd) != "" && olm.PackageOf(&crd) != s.Project.Name:
 			return fmt.Errorf("CRD %s belongs to %s; to hand it over with its data, set its annotation %s to %s", crd.Name, olm.PackageOf(&crd), olm.PackageAnnotation, s.Project.Name)
-		case outside.Converts(&crd) && crd.Labels[outside.OwnerLabel] != s.Site.Owner:
+		case project.Converts(&crd) && crd.Labels[outside.OwnerLabel] != s.Site.Owner:
 			return fmt.Errorf("the versions of CRD %s are converted by an installed operator; remove that, or use another cluster", crd.Name)
 		}
 	}

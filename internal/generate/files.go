@@ -70,7 +70,7 @@ func (c Change) apply(p *project.Project) error {
 // compare returns the changes that make the disk hold the wanted files and no other generated ones.
 func compare(p *project.Project, wanted map[string][]byte, goFiles []string) ([]Change, error) {
 	names, _ := fs.Glob(os.DirFS(p.Dir), project.CRDDir+"/*.yaml") // The pattern is well formed.
-	names = append(names, project.ServingFile, kubebuilderWebhookFile)
+	names = append(names, project.ServingFile, project.KubebuilderWebhookFile)
 	for _, name := range goFiles {
 		names = append(names, nameIn(p, name))
 	}
@@ -98,7 +98,7 @@ func compare(p *project.Project, wanted map[string][]byte, goFiles []string) ([]
 
 // isControllerGens reports whether a file is one that controller-gen wrote, or would overwrite.
 func isControllerGens(p *project.Project, name string, content []byte) bool {
-	return path.Base(name) == goFile || name == kubebuilderRoleFile || name == kubebuilderWebhookFile ||
+	return path.Base(name) == goFile || name == project.KubebuilderRoleFile || name == project.KubebuilderWebhookFile ||
 		path.Dir(name) == project.CRDDir && (p.Kubebuilder || bytes.Contains(content, []byte("controller-gen.kubebuilder.io/version")))
 }
 

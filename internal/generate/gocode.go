@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"go/ast"
 	"go/format"
 	"go/parser"
 	"go/token"
@@ -76,17 +77,10 @@ func (g *generator) findKinds() error {
 
 // hasObjectMarkers spares type-checking a package twice when controller-tools would find nothing in it.
 func hasObjectMarkers(pkg *source.Package) bool {
-	for _, file := range pkg.Syntax {
-		for _, group := range file.Comments {
-			for _, comment := range group.List {
-				text := strings.TrimLeft(comment.Text, "/ \t")
-				if strings.HasPrefix(text, "+kubebuilder:object:") || strings.HasPrefix(text, "+k8s:deepcopy-gen") || strings.HasPrefix(text, "+"+groupMarker) {
-					return true
-				}
-			}
-		}
-	}
-	return false
+	return slices.ContainsFunc(commentsOf(pkg.Syntax), func(comment *ast.Comment) bool {
+		text := strings.TrimLeft(comment.Text, "/ \t")
+		return strings.HasPrefix(text, "+kubebuilder:object:") || strings.HasPrefix(text, "+k8s:deepcopy-gen") || strings.HasPrefix(text, "+"+groupMarker)
+	})
 }
 
 // isObject reports whether a type has, or is about to have, the method that makes it a runtime.Object.

@@ -17,14 +17,11 @@ import (
 	"github.com/operon-dev/operon/internal/project"
 )
 
-// In a kubebuilder project, the first two are kept up to date in controller-gen's place and under its names, so that
-// the project's kustomizations go on working. The third is the author's, and is only read.
 const (
-	kubebuilderRoleFile    = "config/rbac/role.yaml"
-	kubebuilderWebhookFile = "config/webhook/manifests.yaml"
+	// kubebuilderManagerFile is the author's, and is only read. The role and the webhooks are kept up to date in
+	// controller-gen's place and under its names, so that the project's kustomizations go on working.
 	kubebuilderManagerFile = "config/manager/manager.yaml"
-
-	kubebuilderRole = "manager-role"
+	kubebuilderRole        = "manager-role"
 )
 
 // writeKubebuilderRole leaves out leader election, for which such a project has a role of its own.
@@ -46,14 +43,14 @@ func (g *generator) writeKubebuilderRole(derived []declared.Rule, marked []marke
 		roles[i].rules = append(roles[i].rules, m.Rule)
 	}
 	// A file with another role was written by hand, or with other options than the usual.
-	existing, _ := manifest.Read(os.DirFS(g.project.Dir), kubebuilderRoleFile) // If it cannot be read, it has none.
+	existing, _ := manifest.Read(os.DirFS(g.project.Dir), project.KubebuilderRoleFile) // If it cannot be read, it has none.
 	for _, document := range existing {
 		name := document.Field("metadata").Field("name").Text()
-		if !g.wrote(kubebuilderRoleFile) && !slices.ContainsFunc(roles, func(r role) bool { return r.name == name }) {
+		if !g.wrote(project.KubebuilderRoleFile) && !slices.ContainsFunc(roles, func(r role) bool { return r.name == name }) {
 			return
 		}
 	}
-	g.addRoles(kubebuilderRoleFile, roles)
+	g.addRoles(project.KubebuilderRoleFile, roles)
 }
 
 func (g *generator) writeKubebuilderWebhooks(hooks []webhook.Config) error {
@@ -72,7 +69,7 @@ func (g *generator) writeKubebuilderWebhooks(hooks []webhook.Config) error {
 	if err != nil {
 		return err
 	}
-	return g.addObjects(kubebuilderWebhookFile, "It follows the +kubebuilder:webhook markers, and the controllers' Default and Validate methods.", objects...)
+	return g.addObjects(project.KubebuilderWebhookFile, "It follows the +kubebuilder:webhook markers, and the controllers' Default and Validate methods.", objects...)
 }
 
 // kubebuilderSettings returns, as a patch, the replicas and Pod settings of the author's own Deployment, or nil.

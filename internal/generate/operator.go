@@ -169,7 +169,7 @@ func (s *scan) addController(c controller, goType types.Type) error {
 	if types.IsInterface(goType) {
 		return fmt.Errorf("the controller of %s is passed as an interface; pass a value of its own type, which is what tells its permissions", c.Kind.Kind)
 	}
-	c.HasFinalize, c.HasDynamic = hasMethod(goType, "Finalize"), holdsDynamic(goType)
+	c.HasFinalize, c.HasDynamic = hasMethod(goType, "Finalize"), holds(goType, declared.Dynamic)
 	for _, admission := range []declared.Admission{declared.Default, declared.Validate} {
 		if hasMethod(goType, string(admission)) {
 			c.admissions = append(c.admissions, admission)
@@ -201,7 +201,7 @@ func (s *scan) usesOf(goType types.Type) (uses []declared.Use, err error) {
 func (s *scan) usesOfField(goType types.Type, structTag string) ([]declared.Use, error) {
 	role, isHandle := roleOf(goType)
 	if !isHandle {
-		if element := elementType(goType); element != nil && (holdsHandle(element) || holdsDynamic(element)) {
+		if element := elementType(goType); element != nil && holds(element, declared.Owned, declared.Watched, declared.Dynamic) {
 			return nil, errors.New("an Owned or Watched behind a pointer, or in a slice, array or map, declares nothing; make the field a plain value")
 		}
 		return s.usesOf(goType)
@@ -232,20 +232,11 @@ func elementType(goType types.Type) types.Type {
 	return nil
 }
 
-// holdsDynamic reports whether a type is a Dynamic, or a struct with one in it by value.
-func holdsDynamic(goType types.Type) bool {
+// holds reports whether a type is the SDK's for one of the roles, or a struct with one in it by value.
+func holds(goType types.Type, roles ...declared.Role) bool {
 	fields, isStruct := goType.Underlying().(*types.Struct)
-	return isNamed(goType, sdkPackage, string(declared.Dynamic)) ||
-		isStruct && slices.ContainsFunc(slices.Collect(fields.Fields()), func(field *types.Var) bool { return holdsDynamic(field.Type()) })
-}
-
-// holdsHandle reports whether a type is an Owned or a Watched, or a struct with one in it by value.
-func holdsHandle(goType types.Type) bool {
-	if _, isHandle := roleOf(goType); isHandle {
-		return true
-	}
-	fields, isStruct := goType.Underlying().(*types.Struct)
-	return isStruct && slices.ContainsFunc(slices.Collect(fields.Fields()), func(field *types.Var) bool { return holdsHandle(field.Type()) })
+	return slices.ContainsFunc(roles, func(role declared.Role) bool { return isNamed(goType, sdkPackage, string(role)) }) ||
+		isStruct && slices.ContainsFunc(slices.Collect(fields.Fields()), func(field *types.Var) bool { return holds(field.Type(), roles...) })
 }
 
 func (s *scan) readLiteral(info *types.Info, literal *ast.CompositeLit) error {

@@ -13,14 +13,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/operon-dev/operon/internal/declared"
+	"github.com/operon-dev/operon/internal/project"
 )
 
 type crd = apiextensionsv1.CustomResourceDefinition
-
-// Converts reports whether the API server calls a webhook to convert the versions of a CRD.
-func Converts(definition *crd) bool {
-	return definition.Spec.Conversion != nil && definition.Spec.Conversion.Strategy == apiextensionsv1.WebhookConverter
-}
 
 func (s *Site) applyCRDs(ctx context.Context, definitions []*crd) error {
 	for _, definition := range definitions {
@@ -41,7 +37,7 @@ func (s *Site) applyCRDs(ctx context.Context, definitions []*crd) error {
 }
 
 func (s *Site) routeConversion(ctx context.Context, definition *crd) error {
-	if !Converts(definition) {
+	if !project.Converts(definition) {
 		return nil
 	}
 	if s.options.NoCalls {
@@ -115,7 +111,7 @@ func (s *Site) releaseCRDs(ctx context.Context) error {
 			if err := s.client.Get(ctx, client.ObjectKeyFromObject(&definition), &live); err != nil {
 				return client.IgnoreNotFound(err)
 			}
-			if Converts(&live) && live.Spec.Conversion.Webhook.ClientConfig.URL != nil { // An install would have named a Service.
+			if project.Converts(&live) && live.Spec.Conversion.Webhook.ClientConfig.URL != nil { // An install would have named a Service.
 				if err := stopConverting(&live, live.Status.StoredVersions); err != nil {
 					return err
 				}

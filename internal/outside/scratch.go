@@ -67,7 +67,7 @@ func (c *Scratch) Open(ctx context.Context, namespace, dir string, config projec
 func (c *Scratch) serve(ctx context.Context, s *Site, definitions []*crd) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	due := slices.DeleteFunc(slices.Clone(definitions), func(d *crd) bool { return !Converts(d) && reflect.DeepEqual(d, c.served[d.Name]) })
+	due := slices.DeleteFunc(slices.Clone(definitions), func(d *crd) bool { return !project.Converts(d) && reflect.DeepEqual(d, c.served[d.Name]) })
 	for _, definition := range due {
 		delete(c.served, definition.Name)
 	}

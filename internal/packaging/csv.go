@@ -18,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/operon-dev/operon/internal/declared"
@@ -65,7 +66,7 @@ func (s *source) annotations() (map[string]string, error) {
 		return nil, err
 	}
 	list, err := json.MarshalIndent(append([]*unstructured.Unstructured{}, examples...), "", "  ")
-	annotations := merged(map[string]string{
+	annotations := labels.Merge(map[string]string{
 		"alm-examples":                  string(list),
 		"capabilities":                  "Basic Install",
 		"categories":                    strings.Join(s.Bundle.Categories, ","),

@@ -9,6 +9,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -77,8 +78,8 @@ func (i installation) crds(service string, annotations map[string]string) []obje
 	var objects []object
 	for _, generated := range i.CRDs {
 		crd := generated.DeepCopy()
-		crd.Annotations = merged(crd.Annotations, annotations)
-		if slices.Contains(i.ConvertingCRDs(), generated) {
+		crd.Annotations = labels.Merge(crd.Annotations, annotations)
+		if project.Converts(crd) {
 			crd.Spec.Conversion.Webhook = &apiextensionsv1.WebhookConversion{
 				ConversionReviewVersions: []string{"v1"},
 				ClientConfig: &apiextensionsv1.WebhookClientConfig{Service: &apiextensionsv1.ServiceReference{

@@ -7,7 +7,6 @@ package packaging
 import (
 	"errors"
 	"fmt"
-	"maps"
 
 	"github.com/distribution/reference"
 
@@ -116,13 +115,4 @@ func (p *Package) add(name string, data []byte) {
 
 func (p *Package) warn(format string, args ...any) {
 	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
-}
-
-// merged returns a new map, in which a later one's entries win.
-func merged(all ...map[string]string) map[string]string {
-	result := map[string]string{}
-	for _, m := range all {
-		maps.Copy(result, m)
-	}
-	return result
 }

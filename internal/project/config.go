@@ -85,11 +85,14 @@ type AggregatedKind struct {
 	Namespaced bool   `json:"namespaced"`
 }
 
+// Converts reports whether the API server calls a webhook to convert the versions of a CRD.
+func Converts(crd *apiextensionsv1.CustomResourceDefinition) bool {
+	return crd.Spec.Conversion != nil && crd.Spec.Conversion.Strategy == apiextensionsv1.WebhookConverter
+}
+
 // ConvertingCRDs returns those whose versions the operator converts.
 func (c Config) ConvertingCRDs() []*apiextensionsv1.CustomResourceDefinition {
-	return slices.DeleteFunc(slices.Clone(c.CRDs), func(crd *apiextensionsv1.CustomResourceDefinition) bool {
-		return crd.Spec.Conversion == nil || crd.Spec.Conversion.Strategy != apiextensionsv1.WebhookConverter
-	})
+	return slices.DeleteFunc(slices.Clone(c.CRDs), func(crd *apiextensionsv1.CustomResourceDefinition) bool { return !Converts(crd) })
 }
 
 // Serves reports whether the API server calls the operator, which then needs a Service and a certificate.

@@ -15,9 +15,9 @@ import (
 
 // Where kubebuilder keeps manifests, besides [CRDDir].
 const (
-	kubebuilderRoleFile     = "config/rbac/role.yaml"
+	KubebuilderRoleFile     = "config/rbac/role.yaml"
 	kubebuilderLeaseFile    = "config/rbac/leader_election_role.yaml"
-	kubebuilderWebhookFile  = "config/webhook/manifests.yaml"
+	KubebuilderWebhookFile  = "config/webhook/manifests.yaml"
 	kubebuilderCRDKustomize = "config/crd/kustomization.yaml"
 )
 
@@ -27,7 +27,7 @@ func ReadManifests(dir string) (Config, error) {
 	p, err := findRoot(dir)
 	if errors.Is(err, ErrNotFound) {
 		return Config{}, fmt.Errorf("%w. An operator of another layout needs a folder with a file named %s, which may be empty, %s and %s",
-			err, KubebuilderFile, CRDDir, kubebuilderRoleFile)
+			err, KubebuilderFile, CRDDir, KubebuilderRoleFile)
 	} else if err != nil {
 		return Config{}, err
 	}
@@ -40,12 +40,12 @@ func ReadManifests(dir string) (Config, error) {
 }
 
 func (p *Project) readKubebuilderConfig() error {
-	if !isFile(p.Dir, kubebuilderRoleFile) {
-		return fmt.Errorf("%s is missing; run 'make manifests'", p.Path(kubebuilderRoleFile))
+	if !isFile(p.Dir, KubebuilderRoleFile) {
+		return fmt.Errorf("%s is missing; run 'make manifests'", p.Path(KubebuilderRoleFile))
 	}
 	return errors.Join(
-		p.eachDocument(append(p.manifestsIn(CRDDir), p.present(kubebuilderWebhookFile)...), p.add),
-		p.eachDocument([]string{kubebuilderRoleFile}, p.RBAC.addKubebuilderRole),
+		p.eachDocument(append(p.manifestsIn(CRDDir), p.present(KubebuilderWebhookFile)...), p.add),
+		p.eachDocument([]string{KubebuilderRoleFile}, p.RBAC.addKubebuilderRole),
 		p.eachDocument(p.present(kubebuilderLeaseFile), p.RBAC.addLeaseRules),
 		p.eachDocument(p.present(kubebuilderCRDKustomize), p.addConversions),
 	)

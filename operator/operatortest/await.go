@@ -85,7 +85,7 @@ func (e *Env) awaitCondition(object client.Object, a awaited) (found metav1.Cond
 // An awaited is a condition with a reason, or with none one that is true.
 type awaited struct{ conditionType, reason string }
 
-var ready = awaited{conditionType: "Ready"}
+var ready = awaited{conditionType: conditionReady}
 
 func (a awaited) String() string {
 	switch {

@@ -20,9 +20,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-const (
-	logLines = 30
-)
+const logLines = 30
 
 // A subject is an object that the test has created or waited for.
 type subject struct {

@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// The SDK's annotations: the digests of a child's configuration and of RollOn, and the parent of a child that can
+// The SDK's marks: the digests of a child's configuration and of RollOn, and the parent of a child that can
 // have no owner reference.
 const (
 	appliedAnnotation = "operon.dev/applied"
