@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"regexp"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -39,12 +40,15 @@ func controllerName(kind schema.GroupKind) string {
 	return labelValue(strings.ToLower(kind.String()))
 }
 
-// labelValue shortens a name that is too long for a label, keeping different names apart.
+// unfitForLabel matches what a name such as system:basic-user may have, and the start or the middle of a label may not.
+var unfitForLabel = regexp.MustCompile(`^[^A-Za-z0-9]|[^-A-Za-z0-9_.]`)
+
+// labelValue respells a name that a label cannot hold, keeping different names apart.
 func labelValue(name string) string {
-	if len(name) <= validation.LabelValueMaxLength {
+	if len(validation.IsValidLabelValue(name)) == 0 {
 		return name
 	}
 	digest := sha256.Sum256([]byte(name))
-	suffix := "-" + hex.EncodeToString(digest[:5])
-	return name[:validation.LabelValueMaxLength-len(suffix)] + suffix
+	stem, suffix := unfitForLabel.ReplaceAllString(name, "x"), "-"+hex.EncodeToString(digest[:5])
+	return stem[:min(len(stem), validation.LabelValueMaxLength-len(suffix))] + suffix
 }
