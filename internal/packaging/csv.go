@@ -28,6 +28,9 @@ import (
 // relatedImagePrefix begins the variables by which, by convention, an operator learns the images that it deploys.
 const relatedImagePrefix = "RELATED_IMAGE_"
 
+// maxIconSize leaves room in the 1.5 MiB that etcd stores of one object, once the icon is in base64.
+const maxIconSize = 1 << 20
+
 var iconTypes = map[string]string{".svg": "image/svg+xml", ".png": "image/png", ".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".gif": "image/gif"}
 
 func (s *source) clusterServiceVersion() (*v1alpha1.ClusterServiceVersion, error) {
@@ -86,6 +89,9 @@ func (s *source) icon() ([]v1alpha1.Icon, error) {
 	mediaType := iconTypes[strings.ToLower(path.Ext(name))]
 	if mediaType == "" {
 		return nil, fmt.Errorf("%s: bundle.icon: %s must be an SVG, PNG, JPEG or GIF file", project.SettingsFile, name)
+	}
+	if info, err := os.Stat(s.Path(name)); err == nil && (!info.Mode().IsRegular() || info.Size() > maxIconSize) {
+		return nil, fmt.Errorf("%s: bundle.icon: %s must be a file of at most %d MiB", project.SettingsFile, name, maxIconSize>>20)
 	}
 	data, err := os.ReadFile(s.Path(name))
 	if err != nil {

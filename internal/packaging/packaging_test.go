@@ -128,6 +128,11 @@ func TestWhatCannotWorkIsRefusedOrWarnedOf(t *testing.T) {
 		{"the validators are run", Options{Format: Bundle}, func(p *project.Project) { p.CRDs = nil }, "example must have a provided API", ""},
 		{"OperatorHub's rules are advice", Options{Format: Bundle}, func(p *project.Project) { p.Bundle.Categories = []string{"Toys"} }, "", "OperatorHub.io would refuse"},
 		{"an icon must exist", Options{Format: Bundle}, func(p *project.Project) { p.Bundle.Icon = "absent.png" }, "bundle.icon", ""},
+		{"and fit in an object", Options{Format: Bundle}, func(p *project.Project) {
+			p.Dir = t.TempDir()
+			check(t, os.CopyFS(p.Dir, os.DirFS("testdata/shop")))
+			check(t, os.Truncate(p.Path(p.Bundle.Icon), maxIconSize+1))
+		}, "icon.svg must be a file of at most 1 MiB", ""},
 		{"a webhook is never widened", Options{Format: Bundle}, func(p *project.Project) {
 			p.Validating.Webhooks[0].MatchConditions = []admissionv1.MatchCondition{{Name: "never", Expression: "false"}}
 		}, "a bundle cannot state", ""},

@@ -34,6 +34,8 @@ const (
 
 	// disabledPort is how controller-runtime is told to serve nothing.
 	disabledPort = -1
+	// maxRequestSize is for conversion, which controller-runtime does not bound. One request may hold a whole list.
+	maxRequestSize = 256 << 20
 )
 
 // Options say where a [Server] listens and where its certificate comes from.
@@ -87,11 +89,21 @@ func awaitForReadiness(mgr manager.Manager, server webhook.Server) error {
 
 // Register implements webhook.Server.
 func (s *Server) Register(path string, hook http.Handler) {
-	s.DefaultServer.Register(path, s.sendingAway(hook))
+	s.DefaultServer.Register(path, s.sendingAway(bounded(hook)))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.registered = true
 	s.served.Admission = s.served.Admission || path != declared.ConversionPath && path != OpenAPIPath
+}
+
+func bounded(hook http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if request.ContentLength > maxRequestSize {
+			http.Error(w, fmt.Sprintf("the request is larger than the operator's limit of %d MiB", maxRequestSize>>20), http.StatusRequestEntityTooLarge)
+			return
+		}
+		http.MaxBytesHandler(hook, maxRequestSize).ServeHTTP(w, request)
+	})
 }
 
 // StartedChecker implements webhook.Server. A Server that has nothing to serve has nothing to wait for.
