@@ -229,3 +229,12 @@ func (short) Get(context.Context, string) (*corev1.Secret, error)   { return nil
 func (mistaken) Default(context.Context, *corev1.ConfigMap) error   { return nil }
 func (*byPointer) Finalize(context.Context, *corev1.Secret) error   { return nil }
 `
+
+func TestALicenceFromWindowsHeadsTheGeneratedGo(t *testing.T) {
+	t.Parallel()
+	dir := newProject(t, map[string]string{"operon.yaml": settings, "v1/types.go": notesWith(), "hack/boilerplate.go.txt": "\ufeff/*\r\nOurs.\r\n*/\r\n"})
+	update(t, dir)
+	if text := contents(t, dir)["v1/zz_generated.deepcopy.go"]; !strings.Contains(text, "\n/*\nOurs.\n*/\n") {
+		t.Errorf("the file starts with %.120q", text)
+	}
+}

@@ -26,6 +26,7 @@ import (
 
 	"github.com/operon-dev/operon/internal/declared"
 	"github.com/operon-dev/operon/internal/generate/source"
+	"github.com/operon-dev/operon/internal/manifest"
 )
 
 // licenceFile is where kubebuilder keeps the comment that starts each Go file.
@@ -47,7 +48,7 @@ func (api *apiPackage) fileName() string { return filepath.Join(api.Dir, goFile)
 
 // findKinds finds the packages that need deep copies, and makes those.
 func (g *generator) findKinds() error {
-	licence, err := os.ReadFile(g.project.Path(licenceFile))
+	licence, err := manifest.ReadText(os.DirFS(g.project.Dir), licenceFile)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

@@ -2,11 +2,11 @@ package generate
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"go/ast"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -208,11 +208,12 @@ func list(field string, values []string) []string {
 	return []string{field + ": [" + strings.Join(scalars, ", ") + "]"}
 }
 
-// scalar quotes text unless YAML is sure to read it as that text.
+var plainWord = regexp.MustCompile(`^[a-z][a-z0-9./-]*$`)
+
+// scalar quotes text unless YAML is sure to read it as that text. Go's escapes are all YAML's too.
 func scalar(text string) string {
-	if plain, _ := regexp.MatchString(`^[a-z][a-z0-9./-]*$`, text); plain && !slices.Contains(strings.Fields("y n yes no on off true false null"), text) {
+	if plainWord.MatchString(text) && !slices.Contains(strings.Fields("y n yes no on off true false null"), text) {
 		return text
 	}
-	quoted, _ := json.Marshal(text) // A string always has a JSON form.
-	return string(quoted)
+	return strconv.Quote(text)
 }

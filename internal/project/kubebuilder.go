@@ -18,7 +18,7 @@ const (
 	KubebuilderRoleFile     = "config/rbac/role.yaml"
 	kubebuilderLeaseFile    = "config/rbac/leader_election_role.yaml"
 	KubebuilderWebhookFile  = "config/webhook/manifests.yaml"
-	kubebuilderCRDKustomize = "config/crd/kustomization.yaml"
+	kubebuilderCRDKustomize = "config/crd/kustomization"
 )
 
 // ReadManifests returns what the operator of the project that dir is in needs from a cluster. That is what [Load]
@@ -47,7 +47,7 @@ func (p *Project) readKubebuilderConfig() error {
 		p.eachDocument(append(p.manifestsIn(CRDDir), p.present(KubebuilderWebhookFile)...), p.add),
 		p.eachDocument([]string{KubebuilderRoleFile}, p.RBAC.addKubebuilderRole),
 		p.eachDocument(p.present(kubebuilderLeaseFile), p.RBAC.addLeaseRules),
-		p.eachDocument(p.present(kubebuilderCRDKustomize), p.addConversions),
+		p.eachDocument(p.present(kubebuilderCRDKustomize+".yaml", kubebuilderCRDKustomize+".yml"), p.addConversions),
 	)
 }
 

@@ -35,4 +35,10 @@ func TestKubebuilderManifests(t *testing.T) {
 	if r := config.RBAC; len(r.Cluster) != 1 || r.Cluster[0].Resources[0] != "nodes" || len(r.OwnNamespace) != 1 || r.OwnNamespace[0].Resources[0] != "secrets" {
 		t.Errorf("the rules are %+v", r)
 	}
+
+	files["config/crd/kustomization.yml"] = files["config/crd/kustomization.yaml"]
+	delete(files, "config/crd/kustomization.yaml")
+	if config, err := project.ReadManifests(folder(t, files)); err != nil || len(config.ConvertingCRDs()) != 1 {
+		t.Errorf("with kustomization.yml, %d CRDs convert: %v", len(config.ConvertingCRDs()), err)
+	}
 }

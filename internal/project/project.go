@@ -49,7 +49,16 @@ func findRoot(dir string) (*Project, error) {
 	if err != nil {
 		return nil, err
 	}
-	for dir = start; !isFile(dir, SettingsFile) && !isFile(dir, KubebuilderFile); dir = filepath.Dir(dir) {
+	for dir = start; !isFile(dir, SettingsFile); dir = filepath.Dir(dir) {
+		// To pass it over would be to use the settings of a project above, or kubebuilder's defaults.
+		for _, misnamed := range []string{"operon.yml", "operon.json"} {
+			if isFile(dir, misnamed) {
+				return nil, fmt.Errorf("%s is not read under that name; rename it to %s", filepath.Join(dir, misnamed), SettingsFile)
+			}
+		}
+		if isFile(dir, KubebuilderFile) {
+			break
+		}
 		if dir == filepath.Dir(dir) {
 			return nil, fmt.Errorf("%w: there is no %s in %s or above it; 'operon init NAME' makes a project", ErrNotFound, SettingsFile, start)
 		}

@@ -103,3 +103,12 @@ func TestLoad(t *testing.T) {
 		t.Errorf("its examples are %v, %v", examples, err)
 	}
 }
+
+func TestMisnamedSettingsAreNotPassedOver(t *testing.T) {
+	for misnamed, other := range map[string]string{"operon.yml": "inner/PROJECT", "operon.json": "operon.yaml"} {
+		dir := filepath.Join(folder(t, map[string]string{"inner/" + misnamed: least, other: least}), "inner")
+		if _, err := project.Find(dir); err == nil || !strings.Contains(err.Error(), misnamed+" is not read under that name; rename it to operon.yaml") {
+			t.Errorf("with %s and %s, the error is %v", misnamed, other, err)
+		}
+	}
+}
