@@ -1,0 +1,4 @@
+apiVersion: shop.example.com/v1
+kind: Cart
+metadata: {name: sample}
+items: 3
