@@ -38,7 +38,6 @@ const (
 var (
 	catalogSourceKind = v1alpha1.SchemeGroupVersion.WithKind(v1alpha1.CatalogSourceKind)
 	operatorGroupKind = operatorsv1.SchemeGroupVersion.WithKind(operatorsv1.OperatorGroupKind)
-	configKind        = operatorsv1.SchemeGroupVersion.WithKind("OLMConfig")
 
 	// servedKinds are OLM's, by their plurals.
 	servedKinds = map[string]schema.GroupVersionKind{
@@ -49,7 +48,7 @@ var (
 		"installplans":           v1alpha1.SchemeGroupVersion.WithKind(v1alpha1.InstallPlanKind),
 		"clusterserviceversions": v1alpha1.SchemeGroupVersion.WithKind(v1alpha1.ClusterServiceVersionKind),
 		"operators":              operatorsv1.SchemeGroupVersion.WithKind("Operator"),
-		"olmconfigs":             configKind,
+		"olmconfigs":             cluster.ConfigKind,
 	}
 )
 
@@ -80,9 +79,7 @@ func setUp(ctx context.Context, c client.Client, folders []string) error {
 	for _, name := range []string{olm.Namespace, olm.OperatorsNamespace} {
 		kinds.Go(func() error { return ensureNamespace(ctx, c, name) })
 	}
-	for _, role := range stockRoles() {
-		kinds.Go(func() error { return ensureRole(ctx, c, role) })
-	}
+	kinds.Go(func() error { return ensureRole(ctx, c, packageserver.ViewRole()) })
 	if err := kinds.Wait(); err != nil {
 		return err
 	}
@@ -151,9 +148,6 @@ func ensureNamespace(ctx context.Context, c client.Client, name string) error {
 	return c.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
 }
 
-// stockRoles add to Kubernetes' view, edit and admin roles.
-func stockRoles() []*rbacv1.ClusterRole { return []*rbacv1.ClusterRole{packageserver.ViewRole()} }
-
 // ensureRole leaves an administrator's edits alone until there is another version of the role to write.
 func ensureRole(ctx context.Context, c client.Client, desired *rbacv1.ClusterRole) error {
 	hash := olm.Hash(desired.String())
@@ -184,11 +178,10 @@ func ensureGroup(ctx context.Context, c client.Client, namespace, name string, t
 
 // ensureConfig makes the OLMConfig that scripts expect to patch. Only its annotations are read.
 func ensureConfig(ctx context.Context, c client.Client) error {
-	const name = "cluster"
-	if err := c.Get(ctx, client.ObjectKey{Name: name}, cluster.Metadata(configKind)); !apierrors.IsNotFound(err) {
+	if err := c.Get(ctx, client.ObjectKey{Name: olm.ClusterConfig}, cluster.Metadata(cluster.ConfigKind)); !apierrors.IsNotFound(err) {
 		return err
 	}
-	return apply(ctx, c, configKind, map[string]any{"name": name}, map[string]any{})
+	return apply(ctx, c, cluster.ConfigKind, map[string]any{"name": olm.ClusterConfig}, map[string]any{})
 }
 
 func ensureSource(ctx context.Context, c client.Client, name, location string) error {

@@ -60,6 +60,8 @@ const (
 	OwnerLabel          = "olm.owner"
 	OwnerKindLabel      = "olm.owner.kind"
 	OwnerNamespaceLabel = "olm.owner.namespace"
+	// WebhookNameLabel on a webhook configuration holds the generateName that it was made for.
+	WebhookNameLabel = "olm.webhook-description-generate-name"
 	// GeneratedByAnnotation on a dependency's Subscription names the InstallPlan that made it.
 	GeneratedByAnnotation = "olm.generated-by"
 	// PropertiesAnnotation on a ClusterServiceVersion holds its bundle's properties, as JSON.

@@ -183,6 +183,7 @@ func AddHeading(ctx context.Context, writer client.Writer, entry *Entry, r *Rele
 	return nil
 }
 
+// annotate fails with a conflict if the entry was read from the cluster, and its Secret has changed since.
 func annotate(ctx context.Context, writer client.Writer, entry *Entry, name string, value any) error {
 	text, err := json.Marshal(value)
 	if err != nil {

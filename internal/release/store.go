@@ -130,18 +130,7 @@ func Acknowledge(ctx context.Context, writer client.Writer, id string, receipt R
 	if receipt.At.IsZero() {
 		receipt.At = metav1.Now()
 	}
-	text, err := json.Marshal(receipt)
-	if err != nil {
-		return err
-	}
-	key := partKey(id, 0)
-	before := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
-	after := before.DeepCopy()
-	after.Annotations = map[string]string{receiptAnnotation: string(text)}
-	if err := writer.Patch(ctx, after, client.MergeFrom(before)); err != nil {
-		return fmt.Errorf("record the install on the Secret %s: %w", key, err)
-	}
-	return nil
+	return annotate(ctx, writer, &Entry{ID: id}, receiptAnnotation, receipt)
 }
 
 // An Entry is what the metadata of one part tells of its release.

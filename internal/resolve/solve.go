@@ -20,7 +20,7 @@ type solver struct {
 	roots     []Step
 	served    map[bundle.API]bool
 	installed []*bundle.Summary // without those that the roots replace
-	kept      []need            // what these need of those
+	kept      []need            // what the installed need of those that the roots replace
 	chosen    []Step
 }
 

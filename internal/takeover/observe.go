@@ -14,7 +14,6 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
-	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -37,8 +36,7 @@ const (
 )
 
 var (
-	configMapKind = corev1.SchemeGroupVersion.WithKind("ConfigMap")
-	csvCRD        = key{render.CRDKind, "", "clusterserviceversions." + v1alpha1.GroupName}
+	csvCRD = key{render.CRDKind, "", "clusterserviceversions." + v1alpha1.GroupName}
 	// editRole lets whoever has edit or admin in a namespace subscribe there, and so install anything with any rights.
 	editRole  = key{"ClusterRole", "", "aggregate-olm-edit"}
 	recordKey = key{"ConfigMap", olm.Namespace, olm.TakeoverRecord}
@@ -114,7 +112,7 @@ func observe(ctx context.Context, c client.Client) (_ *observation, err error) {
 	err = errors.Join(
 		o.get(ctx, cluster.Metadata(cluster.CRDKind), csvCRD),
 		o.get(ctx, cluster.Metadata(rbacv1.SchemeGroupVersion.WithKind(editRole.kind)), editRole),
-		o.get(ctx, cluster.Metadata(configMapKind), recordKey))
+		o.get(ctx, cluster.Metadata(cluster.ConfigMapKind), recordKey))
 	if err != nil || !o.due() {
 		return o.observation, err
 	}

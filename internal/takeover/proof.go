@@ -20,10 +20,9 @@ import (
 )
 
 const (
-	mutatingKind     = "MutatingWebhookConfiguration"
-	validatingKind   = "ValidatingWebhookConfiguration"
-	webhookNameLabel = "olm.webhook-description-generate-name"
-	delegatorRole    = "system:auth-delegator"
+	mutatingKind   = "MutatingWebhookConfiguration"
+	validatingKind = "ValidatingWebhookConfiguration"
+	delegatorRole  = "system:auth-delegator"
 )
 
 // judge decides whether an operator is adopted, and of which package it is.
@@ -177,7 +176,7 @@ func registers(object *unstructured.Unstructured, webhook v1alpha1.WebhookDescri
 	if webhook.Type == v1alpha1.MutatingAdmissionWebhook {
 		kind = mutatingKind
 	}
-	if object.GetKind() != kind || object.GetLabels()[webhookNameLabel] != webhook.GenerateName {
+	if object.GetKind() != kind || object.GetLabels()[olm.WebhookNameLabel] != webhook.GenerateName {
 		return false
 	}
 	asked := slices.Clone(webhook.Rules)

@@ -39,6 +39,8 @@ import (
 
 // The kinds of which the cache holds metadata alone.
 var (
+	ConfigKind         = operatorsv1.SchemeGroupVersion.WithKind("OLMConfig")
+	ConfigMapKind      = corev1.SchemeGroupVersion.WithKind("ConfigMap")
 	CRDKind            = apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition")
 	NamespaceKind      = corev1.SchemeGroupVersion.WithKind("Namespace")
 	SecretKind         = corev1.SchemeGroupVersion.WithKind("Secret")
@@ -61,7 +63,7 @@ func cachedKinds() map[client.Object]cache.ByObject {
 		Metadata(CRDKind):                 all,
 		Metadata(NamespaceKind):           all,
 
-		Metadata(corev1.SchemeGroupVersion.WithKind("ConfigMap")): ours,
+		Metadata(ConfigMapKind): ours,
 
 		Metadata(SecretKind):                          ours,
 		Metadata(ServiceAccountKind):                  ours,

@@ -4,15 +4,11 @@ import (
 	"context"
 	"fmt"
 
-	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/operon-dev/operon/internal/olm"
 )
-
-// ConfigKind is that of the OLMConfig, of which the cache holds metadata alone.
-var ConfigKind = operatorsv1.SchemeGroupVersion.WithKind("OLMConfig")
 
 // Settings returns those of a Subscription in the group's namespace. With a nil one it returns the defaults there.
 func (g Group) Settings(ctx context.Context, reader client.Reader, sub *v1alpha1.Subscription) (olm.Settings, error) {

@@ -41,12 +41,13 @@ func (c *Cluster) Fetch(ctx context.Context, like *unstructured.Unstructured) (*
 // UpToDate reports whether the last thing that the manager wrote to an object is the desired one.
 // Edits that others have made since then do not count, and so they stay.
 func UpToDate(live metav1.Object, desired *unstructured.Unstructured) bool {
-	return live.GetAnnotations()[olm.AppliedAnnotation] == digest(desired) && live.GetLabels()[olm.ManagedLabel] == "true" &&
+	return live.GetAnnotations()[olm.AppliedAnnotation] == Applied(desired) && live.GetLabels()[olm.ManagedLabel] == "true" &&
 		live.GetDeletionTimestamp() == nil
 }
 
-func digest(object *unstructured.Unstructured) string {
-	text, _ := object.MarshalJSON() // it holds nothing but JSON's own types
+// Applied returns the value of [olm.AppliedAnnotation] with which an object counts as [UpToDate].
+func Applied(desired *unstructured.Unstructured) string {
+	text, _ := desired.MarshalJSON() // it holds nothing but JSON's own types
 	sum := sha256.Sum256(text)
 	return hex.EncodeToString(sum[:16])
 }
@@ -100,7 +101,7 @@ func (c *Cluster) Rehearse(ctx context.Context, live, desired *unstructured.Unst
 
 func write(ctx context.Context, writer client.Writer, live, desired *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	stamped := desired.DeepCopy()
-	stamped.SetAnnotations(labels.Merge(desired.GetAnnotations(), labels.Set{olm.AppliedAnnotation: digest(desired)}))
+	stamped.SetAnnotations(labels.Merge(desired.GetAnnotations(), labels.Set{olm.AppliedAnnotation: Applied(desired)}))
 	switch {
 	case live == nil:
 		return stamped, failed("create", desired, writer.Create(ctx, stamped))

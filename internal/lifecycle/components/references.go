@@ -41,7 +41,7 @@ var kinds = []kind{
 	{GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind("ClusterRole"), clusterWide: true},
 	{GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind("ClusterRoleBinding"), clusterWide: true},
 	{GroupVersionKind: v1alpha1.SchemeGroupVersion.WithKind(v1alpha1.ClusterServiceVersionKind)},
-	{GroupVersionKind: corev1.SchemeGroupVersion.WithKind("ConfigMap"), metadata: true},
+	{GroupVersionKind: cluster.ConfigMapKind, metadata: true},
 	{GroupVersionKind: cluster.CRDKind, metadata: true, clusterWide: true},
 	{GroupVersionKind: appsv1.SchemeGroupVersion.WithKind("Deployment")},
 	{GroupVersionKind: v1alpha1.SchemeGroupVersion.WithKind(v1alpha1.InstallPlanKind)},

@@ -12,11 +12,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/operon-dev/operon/internal/lifecycle/cluster"
+	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/olm"
 )
-
-// webhookNameLabel on a webhook configuration holds the generateName that it was made for.
-const webhookNameLabel = "olm.webhook-description-generate-name"
 
 // inherits reports whether OLM wrote an object for just what the pass would write it for. The two differ in details,
 // and writing it again would restart the operator.
@@ -41,9 +39,9 @@ func authorityIn(object *unstructured.Unstructured) string {
 		fields, _ = webhooks[0].(map[string]any)
 		path = []string{"clientConfig", "caBundle"}
 	case object.GetKind() == "Secret":
-		path = []string{"data", "olmCAKey"}
+		path = []string{"data", render.AuthoritiesKey}
 	case object.GetKind() == "Deployment":
-		path = []string{"spec", "template", "metadata", "annotations", "olmcahash"}
+		path = []string{"spec", "template", "metadata", "annotations", render.AuthoritiesAnnotation}
 	}
 	authority, _, _ := unstructured.NestedString(fields, path...)
 	return authority
@@ -74,7 +72,7 @@ func (p *pass) servingName(ctx context.Context, reader client.Reader, desired *u
 	if desired.GetKind() == "MutatingWebhookConfiguration" {
 		list = &admissionv1.MutatingWebhookConfigurationList{}
 	}
-	alike := client.MatchingLabels{olm.OwnerNamespaceLabel: p.csv.Namespace, webhookNameLabel: desired.GetLabels()[webhookNameLabel]}
+	alike := client.MatchingLabels{olm.OwnerNamespaceLabel: p.csv.Namespace, olm.WebhookNameLabel: desired.GetLabels()[olm.WebhookNameLabel]}
 	if err := reader.List(ctx, list, alike); err != nil {
 		return "", err
 	}

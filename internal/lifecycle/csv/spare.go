@@ -27,10 +27,7 @@ import (
 
 const sparePage = 500
 
-var (
-	claimKind     = corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim")
-	configMapKind = corev1.SchemeGroupVersion.WithKind("ConfigMap")
-)
+var claimKind = corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim")
 
 // spareData keeps the garbage collector from taking data with the ClusterServiceVersion or with what goes with that:
 // claims, custom objects and, if another release carries on, Secrets and ConfigMaps that a bundle could not bring back.
@@ -43,11 +40,11 @@ func (p *pass) spareData(ctx context.Context, replaced bool) error {
 		if err := p.spareContent(ctx); err != nil {
 			return err
 		}
-		kinds = append(kinds, cluster.SecretKind, configMapKind)
+		kinds = append(kinds, cluster.SecretKind, cluster.ConfigMapKind)
 	}
 	doomed := sets.New(p.csv.UID)
 	for _, kind := range []schema.GroupVersionKind{
-		appsv1.SchemeGroupVersion.WithKind("Deployment"), corev1.SchemeGroupVersion.WithKind("Service"), cluster.ServiceAccountKind, cluster.SecretKind, configMapKind,
+		appsv1.SchemeGroupVersion.WithKind("Deployment"), corev1.SchemeGroupVersion.WithKind("Service"), cluster.ServiceAccountKind, cluster.SecretKind, cluster.ConfigMapKind,
 	} {
 		owned, err := cluster.ListMetadata(ctx, p.cluster.Live, kind, client.InNamespace(p.csv.Namespace), client.MatchingLabels(olm.OwnerLabels(p.csv)))
 		if err != nil {
@@ -71,7 +68,7 @@ func (p *pass) spareData(ctx context.Context, replaced bool) error {
 // spareContent lets go of the bundle's own Secrets and ConfigMaps that have been changed.
 // They stay the package's, so that a release which ships them again takes them back.
 func (p *pass) spareContent(ctx context.Context) error {
-	for _, kind := range []schema.GroupVersionKind{cluster.SecretKind, configMapKind} {
+	for _, kind := range []schema.GroupVersionKind{cluster.SecretKind, cluster.ConfigMapKind} {
 		var list unstructured.UnstructuredList
 		list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
 		if err := p.cluster.Live.List(ctx, &list, client.InNamespace(p.csv.Namespace), client.MatchingLabels(olm.OwnerLabels(p.csv))); err != nil {

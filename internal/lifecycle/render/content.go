@@ -31,7 +31,7 @@ func HasContent(object *unstructured.Unstructured) bool {
 
 // IsIssued reports whether a Secret holds a certificate or a login that the manager has put there, and can put there again.
 func IsIssued(secret *unstructured.Unstructured) bool {
-	return secret.GetAnnotations()[authoritiesAnnotation] != "" || strings.HasPrefix(secret.GetName(), pullSecretStem)
+	return secret.GetAnnotations()[AuthoritiesAnnotation] != "" || strings.HasPrefix(secret.GetName(), pullSecretStem)
 }
 
 // PullSecretName names the Secret with an operator's logins to registries.

@@ -47,10 +47,14 @@ var extraKinds = map[schema.GroupKind]bool{
 }
 
 // ClusterKinds returns the cluster-scoped kinds among those that a bundle may hold, CRDs aside, in no order.
-func ClusterKinds() []schema.GroupKind {
-	var kinds []schema.GroupKind
-	for kind, namespaced := range extraKinds {
-		if !namespaced {
+func ClusterKinds() []schema.GroupKind { return kindsOfScope(false) }
+
+// NamespacedKinds returns the namespaced kinds that a bundle may hold besides its ClusterServiceVersion, in no order.
+func NamespacedKinds() []schema.GroupKind { return kindsOfScope(true) }
+
+func kindsOfScope(namespaced bool) (kinds []schema.GroupKind) {
+	for kind, is := range extraKinds {
+		if is == namespaced {
 			kinds = append(kinds, kind)
 		}
 	}

@@ -23,7 +23,6 @@ const (
 	// DefaultPort is that of a webhook or an APIService that names none.
 	DefaultPort = 443
 
-	webhookNameLabel = "olm.webhook-description-generate-name"
 	webhookHashLabel = "olm.webhook-description-hash"
 
 	// OLM's priorities, which put an operator's APIs after Kubernetes' own and before those of CRDs.
@@ -133,7 +132,7 @@ func (o *output) addAdmissionWebhook(description v1alpha1.WebhookDescription, gr
 	}
 	meta := metav1.ObjectMeta{
 		Name:   o.uniqueName(description.GenerateName),
-		Labels: map[string]string{webhookNameLabel: olm.Shorten(description.GenerateName, validation.LabelValueMaxLength), webhookHashLabel: hashOf(description)},
+		Labels: map[string]string{olm.WebhookNameLabel: olm.Shorten(description.GenerateName, validation.LabelValueMaxLength), webhookHashLabel: hashOf(description)},
 	}
 	service := serviceName(description.DeploymentName)
 	if description.Type == v1alpha1.MutatingAdmissionWebhook {

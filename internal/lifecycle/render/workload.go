@@ -18,8 +18,9 @@ import (
 
 const (
 	// AuthoritiesKey is where a server's Secret holds [Certificate.Authorities].
-	AuthoritiesKey        = "olmCAKey"
-	authoritiesAnnotation = "olmcahash"
+	AuthoritiesKey = "olmCAKey"
+	// AuthoritiesAnnotation holds a digest of them, on the Secret and on the Pods that mount it.
+	AuthoritiesAnnotation = "olmcahash"
 	// specHashLabel is for scripts, which find OLM's Deployments by it.
 	specHashLabel = "olm.deployment-spec-hash"
 )
@@ -48,7 +49,7 @@ func (c Certificate) StoreIn(secret *corev1.Secret) {
 // Annotation is for the template of the Pods that serve the certificate, so that another one restarts them.
 func (c Certificate) Annotation() map[string]string {
 	sum := sha256.Sum256(c.Authorities)
-	return map[string]string{authoritiesAnnotation: hex.EncodeToString(sum[:])}
+	return map[string]string{AuthoritiesAnnotation: hex.EncodeToString(sum[:])}
 }
 
 // Settings are what a workload depends on besides its ClusterServiceVersion.
