@@ -2,7 +2,6 @@ package release
 
 import (
 	"encoding/json"
-	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 
@@ -38,7 +37,6 @@ func digestOfTexts(texts []string) string {
 }
 
 // Vouches reports whether a ClusterServiceVersion still claims what was installed.
-// A receipt from an earlier Operon records the first of the digests or none, and vouches for whatever it leaves out.
 func (r *Receipt) Vouches(csv *v1alpha1.ClusterServiceVersion) bool {
-	return strings.HasPrefix(Claims(csv), r.Claims)
+	return Claims(csv) == r.Claims
 }

@@ -26,8 +26,7 @@ func TestReceiptsVouchForNoEditThatReachesOthers(t *testing.T) {
 			t.Errorf("it vouches for an edited %s", edited)
 		}
 	}
-	earlier := Receipt{Claims: digest([]byte(`["0.0.0",""]`))}
-	if described := (&csv{Spec: v1alpha1.ClusterServiceVersionSpec{Description: "edited"}}); !receipt.Vouches(described) || !earlier.Vouches(described) {
-		t.Error("it, or one in the earlier form, does not vouch for a harmless edit")
+	if described := (&csv{Spec: v1alpha1.ClusterServiceVersionSpec{Description: "edited"}}); !receipt.Vouches(described) {
+		t.Error("it does not vouch for a harmless edit")
 	}
 }

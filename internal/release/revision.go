@@ -34,7 +34,6 @@ const (
 )
 
 // A Lineage is a release's place among those of its package in its namespace.
-// It is zero in one that was stored before there were revisions.
 type Lineage struct {
 	// Revision counts from 1. A repair has the number of the revision that it repeats.
 	Revision int   `json:"revision,omitempty"`
@@ -80,16 +79,12 @@ type Heading struct {
 	Content string `json:"content"`
 }
 
-// Heading returns the release's heading. One that has no lineage passes for a first install.
+// Heading returns the release's heading.
 func (r *Release) Heading() Heading {
-	heading := Heading{
+	return Heading{
 		Lineage: r.Lineage, Package: r.Bundle.Package, CSV: r.Bundle.CSV.Name, Version: r.Bundle.CSV.Spec.Version.Version,
 		Source: r.Source, Content: Content(r.Bundle),
 	}
-	if r.Revision == 0 {
-		heading.Lineage = Lineage{Revision: 1, Cause: Install, Why: "installed before history was kept"}
-	}
-	return heading
 }
 
 // Content returns a digest of a bundle's manifests. It does not change with the bundle's place in a catalog.
@@ -171,16 +166,6 @@ func Record(ctx context.Context, writer client.Writer, entry *Entry, progress Pr
 // Conclude records the outcome of a revision, as [Record] does.
 func Conclude(ctx context.Context, writer client.Writer, entry *Entry, outcome Outcome, message, retry string) error {
 	return Record(ctx, writer, entry, Progress{Begun: entry.Begun, Outcome: outcome, Finished: metav1.Now(), Message: message, Retry: retry})
-}
-
-// AddHeading gives a heading to a release that was stored without one.
-func AddHeading(ctx context.Context, writer client.Writer, entry *Entry, r *Release) error {
-	heading := r.Heading()
-	if err := annotate(ctx, writer, entry, headingAnnotation, heading); err != nil {
-		return err
-	}
-	entry.Heading = heading
-	return nil
 }
 
 // annotate fails with a conflict if the entry was read from the cluster, and its Secret has changed since.

@@ -72,7 +72,7 @@ func (p *planner) adopt(in *installed) error {
 // revisionOf numbers an operator after the one that it replaces, or after the history from before a return to OLM.
 func (p *planner) revisionOf(in *installed) int {
 	if entry := release.Installed(p.releases, in.csv); entry != nil {
-		return max(entry.Revision, 1)
+		return entry.Revision
 	} else if in.replaced != nil {
 		return p.revisionOf(in.replaced) + 1
 	}

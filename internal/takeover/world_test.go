@@ -103,7 +103,7 @@ func (w *world) apply(steps []step) {
 			w.must(err)
 			w.stored[id] = s.release
 		case acknowledgment:
-			w.releases = append(w.releases, release.Entry{ID: s.id, Origin: w.stored[s.id].Origin, Receipt: &s.receipt})
+			w.releases = append(w.releases, release.Entry{ID: s.id, Origin: w.stored[s.id].Origin, Heading: w.stored[s.id].Heading(), Receipt: &s.receipt})
 		case removal:
 			delete(w.objects, key{s.object.Kind, s.object.Namespace, s.object.Name})
 		}

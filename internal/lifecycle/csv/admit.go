@@ -110,11 +110,6 @@ func (p *pass) readExcerpt(ctx context.Context, entry *release.Entry) error {
 	if err != nil {
 		return err
 	}
-	if entry.Revision == 0 {
-		if err := release.AddHeading(ctx, p.cluster, entry, stored); err != nil {
-			return err
-		}
-	}
 	objects, err := render.Install(stored.Bundle, olm.Group{Namespace: p.csv.Namespace, Targets: entry.Receipt.Targets}, stored.Replaces)
 	if err != nil {
 		return err

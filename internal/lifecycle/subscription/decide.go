@@ -87,7 +87,7 @@ func (p *pass) chooseFirst(ctx context.Context) error {
 	current := p.current()
 	switch id := p.lastInstalled(); {
 	case current == nil && id != "":
-		// Its release was stored before there were revisions. The same comes back, since the data is its.
+		// The latest revision is another Subscription's. What this one installed comes back, since the data is its.
 		p.next = &choice{stored: id, lineage: p.line.Next(release.Install, "its ClusterServiceVersion was deleted")}
 		return nil
 	case current == nil:
