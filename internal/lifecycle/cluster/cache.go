@@ -61,7 +61,7 @@ func cachedKinds() map[client.Object]cache.ByObject {
 		Metadata(olm.ConditionKind):       all,
 		Metadata(ConfigKind):              all,
 		Metadata(CRDKind):                 all,
-		Metadata(NamespaceKind):           all,
+		Metadata(NamespaceKind):           {Transform: slimNamespace},
 
 		Metadata(ConfigMapKind): ours,
 
@@ -125,6 +125,21 @@ func slim(cached any) (any, error) {
 			delete(annotations, corev1.LastAppliedConfigAnnotation)
 			object.SetAnnotations(annotations)
 		}
+	}
+	return cached, nil
+}
+
+// slimNamespace keeps only what says whether a namespace is a target, since a cluster may have thousands. It drops the
+// label that repeats the name, which is most namespaces' only one: see [selectedTargets].
+func slimNamespace(cached any) (any, error) {
+	if namespace, is := cached.(*metav1.PartialObjectMetadata); is {
+		kept := metav1.ObjectMeta{Name: namespace.Name, ResourceVersion: namespace.ResourceVersion, DeletionTimestamp: namespace.DeletionTimestamp}
+		for key, value := range namespace.Labels {
+			if key != corev1.LabelMetadataName {
+				metav1.SetMetaDataLabel(&kept, key, value)
+			}
+		}
+		return &metav1.PartialObjectMetadata{TypeMeta: namespace.TypeMeta, ObjectMeta: kept}, nil
 	}
 	return cached, nil
 }

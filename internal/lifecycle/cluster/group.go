@@ -8,6 +8,7 @@ import (
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -100,14 +101,24 @@ func namedTargets(ctx context.Context, reader client.Reader, group string, names
 	return targets, nil
 }
 
+// selectedTargets holds names against the selector itself, since the cache lacks the label that repeats them.
 func selectedTargets(ctx context.Context, reader client.Reader, group string, selector labels.Selector) ([]string, error) {
-	namespaces, err := ListMetadata(ctx, reader, NamespaceKind, client.MatchingLabelsSelector{Selector: selector})
+	ofName, ofLabels := labels.Everything(), labels.Everything()
+	requirements, _ := selector.Requirements() // only the selector of nothing has none
+	for _, requirement := range requirements {
+		if requirement.Key() == corev1.LabelMetadataName {
+			ofName = ofName.Add(requirement)
+		} else {
+			ofLabels = ofLabels.Add(requirement)
+		}
+	}
+	namespaces, err := ListMetadata(ctx, reader, NamespaceKind, client.MatchingLabelsSelector{Selector: ofLabels})
 	if err != nil {
 		return nil, err
 	}
 	var targets []string
 	for _, namespace := range namespaces {
-		if namespace.DeletionTimestamp == nil {
+		if namespace.DeletionTimestamp == nil && ofName.Matches(labels.Set{corev1.LabelMetadataName: namespace.Name}) {
 			targets = append(targets, namespace.Name)
 		}
 	}
