@@ -46,14 +46,15 @@ func Register(mgr manager.Manager, c *cluster.Cluster, catalogs *catalogsource.R
 		spec := sub.(*v1alpha1.Subscription).Spec
 		return catalog.GetNamespace() == olm.Namespace || cluster.SameNamespace(catalog, sub) || spec != nil && spec.CatalogSourceNamespace == catalog.GetNamespace()
 	})
-	// One that has arrived is moved only by its own package. One that has not may be waiting for any other.
+	// One that has arrived is moved only by its own package. So is one that is well on its way.
+	// The rest may be waiting for any other.
 	affected := c.EnqueueAll(subscriptions, func(changed, candidate client.Object) bool {
 		sub, _ := candidate.(*v1alpha1.Subscription)
 		if sub.Spec == nil || !cluster.SameNamespace(changed, sub) {
 			return false
 		}
 		_, own := changed.GetLabels()[olm.PackageLabel(sub.Spec.Package, sub.Namespace)]
-		return own || sub.Status.State != v1alpha1.SubscriptionStateAtLatest
+		return own || sub.Status.State != v1alpha1.SubscriptionStateAtLatest && !isOnItsWay(&sub.Status)
 	})
 	// A recovery, and what follows one, bears on the operators that have upgraded along with the failed release.
 	itsPackage := c.EnqueueAll(subscriptions, func(secret, candidate client.Object) bool {

@@ -164,6 +164,23 @@ func (p *pass) settingsCondition() *v1alpha1.SubscriptionCondition {
 	return isTrue(olm.SubscriptionInvalidSettings, "InvalidAnnotation", strings.Join(p.settings.Faults, "; "))
 }
 
+// carryingOut begins the message on a plan that has met no obstacle.
+const carryingOut = "carrying out InstallPlan "
+
+// isOnItsWay reports whether a first install waits only for its plan to be carried out, or for its Pods.
+func isOnItsWay(status *v1alpha1.SubscriptionStatus) bool {
+	has := func(kind v1alpha1.SubscriptionConditionType) bool {
+		return status.GetCondition(kind).Status == corev1.ConditionTrue
+	}
+	if status.InstalledCSV != "" || has(olm.SubscriptionReleaseFailed) || has(v1alpha1.SubscriptionResolutionFailed) || has(v1alpha1.SubscriptionBundleUnpacking) {
+		return false
+	}
+	if has(v1alpha1.SubscriptionInstallPlanPending) {
+		return strings.HasPrefix(status.GetCondition(v1alpha1.SubscriptionInstallPlanPending).Message, carryingOut)
+	}
+	return !has(v1alpha1.SubscriptionInstallPlanFailed) && status.GetCondition(olm.SubscriptionOperatorNotReady).Reason == string(v1alpha1.CSVReasonWaiting)
+}
+
 func (p *pass) planCondition() *v1alpha1.SubscriptionCondition {
 	plan := p.awaitedPlan()
 	switch {
@@ -177,7 +194,7 @@ func (p *pass) planCondition() *v1alpha1.SubscriptionCondition {
 		return isTrue(v1alpha1.SubscriptionInstallPlanPending, string(v1alpha1.InstallPlanPhaseRequiresApproval), p.approvalMessage(plan))
 	}
 	lastError := plan.Status.GetCondition(v1alpha1.InstallPlanInstalled).Message
-	return isTrue(v1alpha1.SubscriptionInstallPlanPending, string(v1alpha1.InstallPlanPhaseInstalling), cmp.Or(lastError, "carrying out InstallPlan "+plan.Name))
+	return isTrue(v1alpha1.SubscriptionInstallPlanPending, string(v1alpha1.InstallPlanPhaseInstalling), cmp.Or(lastError, carryingOut+plan.Name))
 }
 
 // companions returns a clause on the upgrades that the next one is no good without, or "".
