@@ -26,6 +26,10 @@ const (
 	format = 1
 	// partSize leaves room for metadata beneath the 1 MiB that a Secret may hold.
 	partSize = 900 << 10
+	// maxBundleSize bounds the JSON of a bundle, and so what one plan puts into etcd.
+	maxBundleSize = 64 << 20
+	// maxSize bounds what is unpacked, and leaves ample room for the rest of a release.
+	maxSize = 2 * maxBundleSize
 )
 
 // A Release is a bundle, with the decision to install it.
@@ -83,6 +87,15 @@ func (d Dependency) Approval() v1alpha1.Approval {
 	return v1alpha1.ApprovalAutomatic
 }
 
+// CheckSize refuses a bundle that is too large to be stored. Call it before [Save].
+func CheckSize(b *bundle.Bundle) error {
+	text, _ := json.Marshal(b) // it was read from JSON
+	if len(text) > maxBundleSize {
+		return fmt.Errorf("the bundle of %s is larger than the %d MiB that can be stored in the cluster: its author must make it smaller", b.CSV.Name, maxBundleSize>>20)
+	}
+	return nil
+}
+
 // ID returns the digest of the release, under which it is stored.
 func (r *Release) ID() (string, error) {
 	text, err := r.encode()
@@ -120,9 +133,11 @@ func unpack(id string, compressed io.Reader) (*Release, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, err := io.ReadAll(reader)
+	text, err := io.ReadAll(io.LimitReader(reader, maxSize+1))
 	if err != nil {
 		return nil, err
+	} else if len(text) > maxSize {
+		return nil, fmt.Errorf("it unpacks to more than %d MiB", maxSize>>20)
 	}
 	if found := digest(text); found != id {
 		return nil, fmt.Errorf("its content has the digest %s", found)

@@ -91,3 +91,17 @@ func TestOnlyAReceiptTiesAReleaseToACSV(t *testing.T) {
 		t.Errorf("of several, got %+v", got)
 	}
 }
+
+func TestSizesAreBounded(t *testing.T) {
+	if err := CheckSize(releaseOf("small").Bundle); err != nil {
+		t.Error(err)
+	}
+	if err := CheckSize(releaseOf(strings.Repeat("x", maxBundleSize)).Bundle); err == nil || !strings.Contains(err.Error(), "larger than the 64 MiB") {
+		t.Errorf("a huge bundle: got %v", err)
+	}
+	// A stream of gzip may have any number of members.
+	_, member, _ := pack(releaseOf(strings.Repeat("x", 1<<20)))
+	if _, err := unpack("", bytes.NewReader(bytes.Repeat(member[0], maxSize>>20))); err == nil || err.Error() != "it unpacks to more than 128 MiB" {
+		t.Errorf("a huge stream: got %v", err)
+	}
+}

@@ -3,6 +3,7 @@ package resolve
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/operon-dev/operon/internal/bundle"
 )
@@ -12,22 +13,25 @@ func Meets(s *bundle.Summary, requirement bundle.Requirement) bool {
 	return newMatcher().meets(s, requirement)
 }
 
-// A matcher holds bundles against requirements, within one budget for CEL rules.
+// A matcher holds bundles against requirements, within one budget for CEL rules and for time.
 type matcher struct {
-	rules map[string]*rule
-	spent uint64
+	rules    map[string]*rule
+	spent    uint64
+	deadline time.Time
 }
 
-func newMatcher() *matcher { return &matcher{rules: map[string]*rule{}} }
+func newMatcher() *matcher {
+	return &matcher{rules: map[string]*rule{}, deadline: time.Now().Add(maxTime)}
+}
 
 // exhausted reports whether the budget is spent. No constraint is met from then on.
-func (m *matcher) exhausted() bool { return m.spent > maxRuleCost }
+func (m *matcher) exhausted() bool { return m.spent > maxRuleCost || time.Now().After(m.deadline) }
 
 func (m *matcher) meets(s *bundle.Summary, requirement bundle.Requirement) bool {
 	if requirement.Constraint == nil {
 		return requirement.MetBy(s)
 	}
-	return m.fault(requirement) == "" && m.satisfies(s, *requirement.Constraint) && !m.exhausted()
+	return !m.exhausted() && m.fault(requirement) == "" && m.satisfies(s, *requirement.Constraint) && !m.exhausted()
 }
 
 func (m *matcher) satisfies(s *bundle.Summary, c bundle.Constraint) bool {

@@ -100,8 +100,9 @@ func (undecidedError) Unwrap() error   { return ErrUndecided }
 
 // Resolve returns what to install for a request or, if its package is installed, the next hop of its upgrade.
 // An upgrade that cannot be satisfied is no error: it is held back. An error says in a sentence what cannot be met.
-func Resolve(request Request, state State) (Result, error) {
-	s := newSearch(state)
+func Resolve(request Request, state State) (Result, error) { return newSearch(state).answer(request) }
+
+func (s *search) answer(request Request) (Result, error) {
 	current := s.current(request.Package)
 	candidates, avoided, err := rootCandidates(request, s.Sources, current)
 	if err != nil {

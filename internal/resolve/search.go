@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/operon-dev/operon/internal/bundle"
 	"github.com/operon-dev/operon/internal/catalog"
@@ -13,6 +14,10 @@ import (
 // maxTries bounds the releases that one resolution tries. The problem is NP-complete, so a catalog can be made that
 // takes longer than anyone would wait.
 const maxTries = 100_000
+
+// maxTime bounds what neither the tries nor the cost of rules count, such as looking through a huge catalog for each of
+// many requirements. Those two end most searches much sooner, and at the same point on any machine.
+const maxTime = time.Minute
 
 // A search is one resolution, with what its attempts share.
 type search struct {
@@ -89,8 +94,10 @@ func (s *search) limit(pkg string) error {
 	switch {
 	case s.tries > maxTries:
 		return fmt.Errorf("gave up on %s after trying %d releases of its dependencies; pin a version, or install some of them first", pkg, maxTries)
-	case s.exhausted():
+	case s.spent > maxRuleCost:
 		return fmt.Errorf("gave up on %s, since the CEL rules that it depends on cost more than %d; their author must simplify them", pkg, maxRuleCost)
+	case s.exhausted():
+		return fmt.Errorf("gave up on %s after %.0f seconds of looking for its dependencies; pin a version, or install some of them first", pkg, maxTime.Seconds())
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/olm"
+	"github.com/operon-dev/operon/internal/release"
 )
 
 const (
@@ -59,7 +60,9 @@ func (p *planner) obstacleTo(in *installed, pkg string) string {
 	case p.groupFaults[in.csv.Namespace] != "":
 		return p.groupFaults[in.csv.Namespace]
 	}
-	if _, err := render.Install(p.rebuild(in, pkg), in.group, in.csv.Spec.Replaces); err != nil {
+	rebuilt := p.rebuild(in, pkg)
+	_, unfit := render.Install(rebuilt, in.group, in.csv.Spec.Replaces)
+	if err := cmp.Or(unfit, release.CheckSize(rebuilt)); err != nil {
 		return err.Error()
 	}
 	return cmp.Or(p.unprovenCRD(in), p.unprovenPermission(in), p.unprovenServer(in))

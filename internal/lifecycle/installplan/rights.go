@@ -208,12 +208,7 @@ func rulesOf(object *unstructured.Unstructured, writing bool) ([]rbacv1.PolicyRu
 	if writing && role.AggregationRule != nil && len(role.AggregationRule.ClusterRoleSelectors) > 0 {
 		return fullAuthority, nil
 	}
-	var permissions float64 // the product may overflow an int
-	for _, rule := range role.Rules {
-		subjects := float64(len(rule.APIGroups))*float64(len(rule.Resources))*float64(max(len(rule.ResourceNames), 1)) + float64(len(rule.NonResourceURLs))
-		permissions += subjects * float64(len(rule.Verbs))
-	}
-	if permissions > maxPermissions {
+	if render.CountPermissions(role.Rules) > maxPermissions {
 		return nil, refuse("the rules of %s stand for more than %d permissions, too many to compare with those of a service account", cluster.Describe(object), maxPermissions)
 	}
 	return role.Rules, nil

@@ -54,6 +54,15 @@ func Grants(csv *v1alpha1.ClusterServiceVersion, group olm.Group) []Grant {
 	return grants
 }
 
+// CountPermissions returns how many pairs of a verb and a resource some rules stand for. The product may overflow an int.
+func CountPermissions(rules []rbacv1.PolicyRule) (count float64) {
+	for _, rule := range rules {
+		subjects := float64(len(rule.APIGroups))*float64(len(rule.Resources))*float64(max(len(rule.ResourceNames), 1)) + float64(len(rule.NonResourceURLs))
+		count += subjects * float64(len(rule.Verbs))
+	}
+	return count
+}
+
 // Accounts returns the service accounts that a ClusterServiceVersion gives permissions to or runs Pods as, in order.
 func Accounts(csv *v1alpha1.ClusterServiceVersion) []string {
 	strategy := &csv.Spec.InstallStrategy.StrategySpec

@@ -208,3 +208,14 @@ func TestWorkload(t *testing.T) {
 		})
 	}
 }
+
+func TestVastPermissionsAreRefused(t *testing.T) {
+	for length, refused := range map[int]bool{60: false, 70: true} { // each of two rules stands for its cube
+		list := "[" + strings.Repeat("x,", length) + "]"
+		asked := fmt.Sprintf(`[{serviceAccountName: app, rules: [{verbs: %s, apiGroups: %[1]s, resources: %[1]s}]}]`, list)
+		err := Validate(sample(t, fmt.Sprintf(`install: {spec: {permissions: %s, clusterPermissions: %[1]s}}`, asked)).CSV)
+		if (err != nil) != refused || refused && !strings.Contains(err.Error(), "more than 500000 permissions") {
+			t.Errorf("lists of %d: got %v", length, err)
+		}
+	}
+}

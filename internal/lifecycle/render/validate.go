@@ -8,10 +8,20 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 )
 
+// maxPermissions bounds what a ClusterServiceVersion asks for, since each is held against what its accounts have.
+const maxPermissions = 500_000
+
 // Validate says what is wrong with a ClusterServiceVersion in itself, on whatever cluster.
 func Validate(csv *v1alpha1.ClusterServiceVersion) error {
 	if name := csv.Spec.InstallStrategy.StrategyName; name != v1alpha1.InstallStrategyNameDeployment {
 		return fmt.Errorf("spec.install.strategy is %q, and must be %q", name, v1alpha1.InstallStrategyNameDeployment)
+	}
+	var permissions float64
+	for _, asked := range slices.Concat(csv.Spec.InstallStrategy.StrategySpec.Permissions, csv.Spec.InstallStrategy.StrategySpec.ClusterPermissions) {
+		permissions += CountPermissions(asked.Rules)
+	}
+	if permissions > maxPermissions {
+		return fmt.Errorf("the rules in spec.install stand for more than %d permissions, too many to check: its author must split or shorten their lists", maxPermissions)
 	}
 	deployments := map[string]bool{}
 	for _, deployment := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {

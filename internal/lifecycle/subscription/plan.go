@@ -65,6 +65,9 @@ func (p *pass) plan(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := release.CheckSize(wanted.Bundle); err != nil {
+		return cluster.Refuse(preventedResolution, "%v", err)
+	}
 	if err := p.checkDependencies(ctx, wanted); err != nil {
 		return err
 	}
