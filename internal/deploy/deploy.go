@@ -81,7 +81,7 @@ func (a *Address) Set(text string) error {
 	if err != nil || len(validation.IsValidPortNum(number)) > 0 || net.ParseIP(host) == nil && len(validation.IsDNS1123Subdomain(strings.ToLower(host))) > 0 {
 		return errors.New("give a host and a port, with no scheme, such as 10.0.0.1:6443")
 	}
-	*a = Address{host, port}
+	*a = Address{host, strconv.Itoa(number)} // a URL takes no sign
 	return nil
 }
 

@@ -46,3 +46,20 @@ containers:
 		}
 	}
 }
+
+func FuzzImageInArgument(f *testing.F) {
+	f.Add("--image=example.com/app:v1", "example.com/app:v1")
+	f.Add("a=b=app:v1", "app:v1")
+	f.Add("--mode=app", "app")
+	f.Fuzz(func(t *testing.T, word, image string) {
+		pod := &corev1.PodSpec{Containers: []corev1.Container{{Args: []string{word}}}}
+		rewriteImages(pod, []v1alpha1.RelatedImage{{Image: image}}, func(image string) string { return "mirror/" + image })
+		want := word
+		if flag, ends := strings.CutSuffix(word, image); ends && (flag == "" || strings.HasSuffix(flag, "=")) && strings.ContainsAny(image, "/:") && !strings.Contains(image, "=") {
+			want = flag + "mirror/" + image
+		}
+		if got := pod.Containers[0].Args[0]; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+}
