@@ -29,10 +29,8 @@ func (p *pass) withdraw(ctx context.Context, seen observation, forGood bool) err
 		if err != nil && !errors.Is(err, errNotNow) || p.now().After(deadline) {
 			return fmt.Errorf("give the cluster back to the members that someone else started: %w", cmp.Or(err, context.DeadlineExceeded))
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep(ctx, inMotion) {
 			return ctx.Err()
-		case <-time.After(inMotion):
 		}
 		if seen, err = p.observe(ctx); err != nil {
 			return err

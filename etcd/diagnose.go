@@ -100,7 +100,7 @@ func (v *view) checkStrangers() *finding {
 
 func (v *view) checkDisks() *finding {
 	voters := v.voters()
-	lost := voters.where(func(m *member) bool { return m.lost || v.failure(m).foundNoData() })
+	lost := voters.where(v.wiped)
 	if len(lost) == 0 || len(voters)-len(lost) >= quorum(len(voters)) {
 		return nil
 	}
@@ -111,7 +111,7 @@ func (v *view) checkDisks() *finding {
 	if len(lost) == len(voters) {
 		return stalled("DataLost", "The data of every member (%s) is gone, and the cluster will not be started empty. %s", list(lost.names()), advice)
 	}
-	rest := voters.where(func(m *member) bool { return !slices.Contains(lost, m) })
+	rest := voters.where(func(m *member) bool { return !v.wiped(m) })
 	return stalled("QuorumDataLost", "The data of %s is gone. What is left, on %s, is no quorum and may lack recent writes; it is kept, so copy it first. %s",
 		list(lost.names()), list(rest.names()), advice)
 }

@@ -131,7 +131,7 @@ func (v *view) fenceObstacle() string {
 	if names := v.strangers(); len(names) > 0 {
 		return fmt.Sprintf("the record does not know %s, which might go on serving; remove what does not belong", list(names))
 	}
-	if v.members.first(func(m *member) bool { return m.foreign() }) != nil || v.spec.Adopt != nil && !v.record.bootstrapped() {
+	if v.members.first((*member).foreign) != nil || v.spec.Adopt != nil && !v.record.bootstrapped() {
 		return "members that someone else started cannot be stopped from here; finish the takeover, or restore into a new cluster"
 	}
 	var voters int

@@ -13,6 +13,8 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
+
+	"github.com/operon-dev/operon/internal/fsync"
 )
 
 const fileStoreVersion = 1
@@ -78,18 +80,10 @@ func (f fileStore) Save(ctx context.Context, record []byte, revision string) (st
 		return "", err
 	}
 	// A rename lasts only once its folder is on disk, and a new folder once its parent is.
-	if err = syncDir(dir); err == nil && revision == "" {
-		if err = syncDir(filepath.Dir(dir)); errors.Is(err, fs.ErrPermission) {
+	if err = fsync.Path(dir); err == nil && revision == "" {
+		if err = fsync.Path(filepath.Dir(dir)); errors.Is(err, fs.ErrPermission) {
 			err = nil // Then the folder is not of our making.
 		}
 	}
 	return stored.Revision, err
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }

@@ -37,12 +37,9 @@ func verifyServer(state tls.ConnectionState, credentials *Credentials, endpoints
 	if credentials == nil || len(credentials.CA) == 0 {
 		return errNoCredentials
 	}
-	options := x509.VerifyOptions{DNSName: state.ServerName, Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
+	options := x509.VerifyOptions{DNSName: state.ServerName, Roots: x509.NewCertPool(), Intermediates: poolOf(state.PeerCertificates[1:])}
 	options.Roots.AppendCertsFromPEM(credentials.CA)
 	leaf := state.PeerCertificates[0]
-	for _, cert := range state.PeerCertificates[1:] {
-		options.Intermediates.AddCert(cert)
-	}
 	if _, err := leaf.Verify(options); err != nil || state.ServerName != "" {
 		return err
 	}

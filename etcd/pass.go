@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/operon-dev/operon/effect"
@@ -80,14 +79,12 @@ func (p *pass) observeAmong(ctx context.Context, instances []instance.Instance) 
 	if p.record != nil {
 		instances = append(instances, p.record.foreignInstances()...)
 	}
-	reports := make([]report, len(instances))
-	var probes sync.WaitGroup
-	for i, inst := range instances {
-		if p.record != nil && p.record.serves(inst.Name) && inst.State != instance.Stopped && p.record.clientURL(inst) != "" {
-			probes.Go(func() { reports[i] = p.etcd.probe(ctx, p.record.clientURL(inst)) })
+	reports := inParallel(instances, func(inst instance.Instance) report {
+		if p.record == nil || !p.record.serves(inst.Name) || inst.State == instance.Stopped || p.record.clientURL(inst) == "" {
+			return report{}
 		}
-	}
-	probes.Wait()
+		return p.etcd.probe(ctx, p.record.clientURL(inst))
+	})
 
 	seen := observation{record: p.record, instances: instances, reports: map[string]report{}, hasRepository: p.Backups != nil, now: p.now()}
 	for i, inst := range instances {

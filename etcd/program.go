@@ -38,8 +38,7 @@ func program(spec Spec, r *record, inst instance.Instance, from origin, now time
 	if m := r.member(inst.Name); m != nil && m.Launch.known() {
 		l = m.Launch
 	}
-	spec.Server.Version = string(l.Build.Version)
-	secured, err := r.secure(spec, inst, now)
+	secured, err := r.secure(l.Build.Version, inst, now)
 	state := "existing"
 	if from.bootstrap {
 		state = "new"

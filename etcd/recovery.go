@@ -132,7 +132,7 @@ func (v *view) checkRecovery() *finding {
 			source = fmt.Sprintf("its most advanced survivor (%s), and writes that had not reached it will be lost", list(v.survivors().names()))
 		}
 		return progressing("QuorumLost", "There is no quorum without %s. Unless that is mended by %s, the cluster goes on from %s.",
-			list(v.goneVoters().names()), v.recoverAt().UTC().Format(time.RFC3339), source)
+			list(v.goneVoters().names()), moment(v.recoverAt()), source)
 	}
 	return nil
 }

@@ -83,12 +83,6 @@ func (c *Cluster) ListBackups(ctx context.Context) ([]Backup, error) {
 	return p.listBackups(ctx)
 }
 
-// backUpBeforeChange stores a verified snapshot in [Cluster.Backups], and returns its name.
-func (p *pass) backUpBeforeChange(ctx context.Context, change string) (string, error) {
-	b, err := p.backUp(ctx, backupLabel.FindString("before-"+strings.ToLower(change)))
-	return b.File, err
-}
-
 func (p *pass) backUp(ctx context.Context, label string) (Backup, error) {
 	switch {
 	case p.Backups == nil:

@@ -59,7 +59,7 @@ type listeners struct {
 }
 
 // secure returns a member's listeners, with new certificates. An instance that is running is taken to stay so.
-func (r *record) secure(spec Spec, inst instance.Instance, now time.Time) (listeners, error) {
+func (r *record) secure(server version, inst instance.Instance, now time.Time) (listeners, error) {
 	k, accepted := &r.Keys, r.Keys.stance()
 	trust := memberTrust{Epoch: k.Epoch, PlaintextPeer: k.plaintextPeer(inst.Name)}
 	if m := r.member(inst.Name); m != nil && inst.State == instance.Running {
@@ -82,7 +82,7 @@ func (r *record) secure(spec Spec, inst instance.Instance, now time.Time) (liste
 		"--initial-advertise-peer-urls=" + r.peerURL(inst),
 	}}
 	if accepted.namedPeers {
-		l.flags = append(l.flags, skipAddressCheck(versionOf(spec.Server.Version)))
+		l.flags = append(l.flags, skipAddressCheck(server))
 	}
 	return l, errors.Join(
 		l.certify(inst, clientSide, k.securing(clientSide), accepted.clientRoots, k.Names, now),

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -53,12 +54,12 @@ func (p *pass) backUpFirst(ctx context.Context, s step) error {
 			}
 		}
 	})
-	file, err := p.backUpBeforeChange(watched, cmp.Or(string(s.version), "change"))
+	taken, err := p.backUp(watched, backupLabel.FindString("before-"+strings.ToLower(cmp.Or(string(s.version), "change"))))
 	cancel(nil)
 	watcher.Wait()
 	switch {
 	case err == nil:
-		p.record.Upgrade.Snapshot = priorSnapshot{At: p.now(), File: file}
+		p.record.Upgrade.Snapshot = priorSnapshot{At: p.now(), File: taken.File}
 	case errors.Is(context.Cause(watched), errMemberEnded):
 		return fmt.Errorf("%w (%w)", errNotNow, errMemberEnded)
 	default:

@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/Masterminds/semver/v3"
 )
@@ -19,9 +20,7 @@ var lastStops = map[minor]version{5: "3.5.32", 6: "3.6.11"}
 
 // versionOf returns the empty version for text that is none.
 func versionOf(text string) version {
-	if len(text) > 0 && text[0] == 'v' {
-		text = text[1:]
-	}
+	text = strings.TrimPrefix(text, "v")
 	if v, err := semver.StrictNewVersion(text); err != nil || v.Major() != 3 {
 		return ""
 	}

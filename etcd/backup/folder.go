@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/operon-dev/operon/effect"
+	"github.com/operon-dev/operon/internal/fsync"
 )
 
 const (
@@ -57,7 +58,7 @@ func (f folder) put(ctx context.Context, path string, r io.Reader) error {
 	if err != nil {
 		return errors.Join(err, os.Remove(partial.Name()))
 	}
-	return syncFolder(string(f))
+	return fsync.Path(string(f))
 }
 
 // sweep deletes what crashed writers left. What it cannot delete is in nobody's way.

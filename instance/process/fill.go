@@ -9,6 +9,7 @@ import (
 
 	"github.com/operon-dev/operon/instance"
 	"github.com/operon-dev/operon/internal/driver"
+	"github.com/operon-dev/operon/internal/fsync"
 )
 
 // Fill implements [instance.Runtime]. Other changes of the instance wait for it.
@@ -40,5 +41,5 @@ func (f folder) fill(ctx context.Context, archive io.Reader) error {
 	if err := os.Rename(f.filling(), f.data()); err != nil {
 		return err
 	}
-	return driver.Sync(string(f))
+	return fsync.Path(string(f))
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/operon-dev/operon/instance"
-	"github.com/operon-dev/operon/internal/driver"
+	"github.com/operon-dev/operon/internal/fsync"
 )
 
 const (
@@ -97,7 +97,7 @@ func (f folder) write(rec record) error {
 	if err := f.replace(f.record(), append(content, '\n')); err != nil {
 		return err
 	}
-	return driver.Sync(string(f))
+	return fsync.Path(string(f))
 }
 
 // replace writes a private file atomically. Its temporary copy never leaves the instance's folder.

@@ -11,6 +11,8 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+
+	"github.com/operon-dev/operon/internal/fsync"
 )
 
 // Limits of an archive. They bound the memory that checking one takes.
@@ -53,17 +55,8 @@ func Unpack(ctx context.Context, dir string, archive io.Reader) error {
 		if err != nil {
 			return err
 		}
-		return Sync(path)
+		return fsync.Path(path)
 	})
-}
-
-// Sync flushes a file or a folder to the disk.
-func Sync(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
 }
 
 // CopyArchive writes the archive of [instance.Runtime.Fill] to w, in a form that is safe to give to any tar.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/operon-dev/operon/etcd/backup"
 	"github.com/operon-dev/operon/internal/driver"
+	"github.com/operon-dev/operon/internal/fsync"
 )
 
 // A Server serves one folder for one session.
@@ -119,5 +120,5 @@ func (s Server) unpack(ctx context.Context, name string, archive io.Reader) erro
 	if err := driver.Unpack(ctx, dir, archive); err != nil {
 		return errors.Join(err, os.RemoveAll(dir))
 	}
-	return driver.Sync(s.Dir)
+	return fsync.Path(s.Dir)
 }

@@ -67,7 +67,7 @@ func (p *pass) explainRollout(ctx context.Context) error {
 	return nil
 }
 
-// newestPods returns the Pods of a Deployment's present template, by name. One of a failed rollout may linger beside them.
+// newestPods returns the Pods of a Deployment's present template. One of a failed rollout may linger beside them.
 func (p *pass) newestPods(ctx context.Context, deployment *appsv1.Deployment) ([]corev1.Pod, error) {
 	here := client.InNamespace(deployment.Namespace)
 	var sets appsv1.ReplicaSetList

@@ -11,12 +11,11 @@ func (f *File) IsStock(domain string) bool {
 	if len(f.blocks) != 1 || !slices.Equal(f.blocks[0].listeners, []listener{{scheme: "dns", port: dnsPort}}) {
 		return false
 	}
-	const reverse = " in-addr.arpa ip6.arpa"
-	kubernetes := "kubernetes " + domain + reverse
+	kubernetes := "kubernetes " + domain + " " + reverseZones
 	// Each line is mapped to whether every release has it.
 	stock := map[string]bool{
 		"errors": true, "health": true, "health/lameduck 5s": false, "ready": false, "prometheus :9153": true,
-		kubernetes: true, "kubernetes/pods insecure": true, "kubernetes/fallthrough" + reverse: true, "kubernetes/ttl 30": false,
+		kubernetes: true, "kubernetes/pods insecure": true, "kubernetes/fallthrough " + reverseZones: true, "kubernetes/ttl 30": false,
 		"forward . /etc/resolv.conf": true, "forward/max_concurrent 1000": false,
 		"cache 30": true, "cache/disable success " + domain: false, "cache/disable denial " + domain: false,
 		"loop": true, "reload": false, "loadbalance": true,
