@@ -274,6 +274,7 @@ func TestFailureOf(t *testing.T) {
 		"panic: bad page":             {Code: 2, Output: "panic: bad page\n\ngoroutine 1 [running]:\nmain.f({0x1})\n\t/f.go:1 +0x2\ncreated by main.g"},
 		"it ended with status 137":    {Code: 137, Output: `{"level":"warn","msg":"slow"}`},
 		"it ended without saying why": {Code: -1},
+		"it ended with status 1":      {Code: 1, Output: "\xff\xfe"},
 		"no such flag: -x":            {Code: 2, Output: "no such flag: -x\nUsage:\n\n  etcd [flags]\n  etcd grpc-proxy\n    Run it."},
 	} {
 		if got := failureOf(exit); got != want {

@@ -43,9 +43,9 @@ func failureOf(exit instance.Exit) failure {
 			cause = text
 		}
 	}
-	switch {
+	switch cause = strings.ToValidUTF8(cause[:min(len(cause), maxFailureLength)], ""); {
 	case cause != "":
-		return failure(strings.ToValidUTF8(cause[:min(len(cause), maxFailureLength)], ""))
+		return failure(cause)
 	case exit.Code < 0:
 		return "it ended without saying why"
 	}
