@@ -36,10 +36,10 @@ func (t trust) checker(address string) (ssh.HostKeyCallback, []string, error) {
 	if len(t.pinned) > 0 {
 		return t.checkPinned, preferring(t.pinned, false), nil
 	}
-	content, err := os.ReadFile(t.knownHosts)
+	content, err := readFile(t.knownHosts)
 	var check ssh.HostKeyCallback
 	if err == nil {
-		check, err = parseKnownHosts(t.knownHosts, string(content))
+		check, err = parseKnownHosts(t.knownHosts, content)
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("read the known hosts: %w; make that file, or pin the host's key", err)
@@ -47,7 +47,7 @@ func (t trust) checker(address string) (ssh.HostKeyCallback, []string, error) {
 
 	// The known keys are learned by having a key refused.
 	var keys []ssh.PublicKey
-	certified, lines := false, strings.Split(withoutBOM(string(content)), "\n")
+	certified, lines := false, strings.Split(withoutBOM(content), "\n")
 	if refusal, ok := errors.AsType[*knownhosts.KeyError](check(address, &net.TCPAddr{}, noKey{})); ok {
 		for _, known := range refusal.Want {
 			if known.Line <= len(lines) && strings.HasPrefix(strings.TrimSpace(lines[known.Line-1]), "@cert-authority") {

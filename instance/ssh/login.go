@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"strings"
@@ -30,11 +31,11 @@ type credentials struct {
 func loadCredentials(keyFiles []string) (credentials, error) {
 	var c credentials
 	for _, file := range keyFiles {
-		content, err := os.ReadFile(file)
+		content, err := readFile(file)
 		if err != nil {
 			return c, fmt.Errorf("read the private key: %w", err)
 		}
-		signer, err := ssh.ParsePrivateKey([]byte(withoutBOM(string(content))))
+		signer, err := ssh.ParsePrivateKey([]byte(withoutBOM(content)))
 		if _, locked := errors.AsType[*ssh.PassphraseMissingError](err); locked {
 			return c, fmt.Errorf("%s needs a passphrase: add it to your agent with ssh-add, and name no key file", file)
 		} else if err != nil {
@@ -48,6 +49,22 @@ func loadCredentials(keyFiles []string) (credentials, error) {
 		}
 	}
 	return c, nil
+}
+
+// maxFileSize bounds a key file and the file of known hosts.
+const maxFileSize = 32 << 20
+
+func readFile(name string) (string, error) {
+	file, err := os.Open(name)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	if len(content) > maxFileSize {
+		return "", fmt.Errorf("%s is larger than the limit of %d MiB", name, maxFileSize>>20)
+	}
+	return string(content), err
 }
 
 func withoutBOM(text string) string { return strings.TrimPrefix(text, "\ufeff") }

@@ -128,3 +128,14 @@ func TestDefaults(t *testing.T) {
 		}
 	}
 }
+
+func TestLargeFilesAndAnswersAreRefused(t *testing.T) {
+	s := newSite(t, 1)
+	large := s.file("")
+	must(t, os.Truncate(large, maxFileSize+1))
+	_, err := loadCredentials([]string{large})
+	wantError(t, err, large, "larger than the limit of 32 MiB")
+	wantError(t, s.open(func(c *Config) { c.Hosts[0].Keys, c.KnownHostsFile = nil, large }).Check(t.Context()), large, "larger than the limit of 32 MiB")
+	_, err = s.open().hosts[0].ask(t.Context(), call("cat", large))
+	wantError(t, err, "answers with more than 32 MiB")
+}

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
@@ -31,7 +32,7 @@ var hostName = regexp.MustCompile(`^[A-Za-z0-9_][-A-Za-z0-9_.]{0,252}$`)
 // No DSN is ever parsed, so the Secret's author can choose a TCP address and a login, and nothing else of the driver:
 // no socket, local file, session variable or cleartext plugin.
 func ParseConfig(data map[string][]byte) (Config, error) {
-	setting := func(key string) string { return strings.TrimSpace(string(data[key])) }
+	setting := func(key string) string { return strings.TrimSpace(string(withoutBOM(data[key]))) }
 	c := Config{Host: setting("host"), Port: cmp.Or(setting("port"), "3306"), driver: mysql.NewConfig()}
 	if ip, err := netip.ParseAddr(c.Host); (err != nil || ip.Zone() != "") && !hostName.MatchString(c.Host) {
 		return Config{}, errors.New(`the key "host" must be a host name or an IP address, with no port`)
@@ -50,6 +51,8 @@ func ParseConfig(data map[string][]byte) (Config, error) {
 	c.driver.Net, c.driver.Addr, c.driver.Passwd, c.driver.Logger = "tcp", c.Address(), string(password), &mysql.NopLogger{}
 	return c, configureTLS(c.driver, setting("tls-mode"), cmp.Or(setting("tls-server-name"), c.Host), data)
 }
+
+func withoutBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\ufeff")) }
 
 // The TLS modes, named as in MySQL's own client.
 const (
@@ -98,12 +101,12 @@ func configureTLS(driver *mysql.Config, mode, serverName string, data map[string
 func loadCertificates(data map[string][]byte) (*tls.Config, error) {
 	config := &tls.Config{}
 	if authorities, has := data["ca.crt"]; has {
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(withoutBOM(authorities)) {
 			return nil, errors.New(`the key "ca.crt" holds no certificate in PEM`)
 		}
 	}
 	if len(data["tls.crt"]) > 0 || len(data["tls.key"]) > 0 {
-		pair, err := tls.X509KeyPair(data["tls.crt"], data["tls.key"])
+		pair, err := tls.X509KeyPair(withoutBOM(data["tls.crt"]), withoutBOM(data["tls.key"]))
 		if err != nil {
 			return nil, errors.New(`the keys "tls.crt" and "tls.key" must be a certificate and its private key, in PEM`)
 		}

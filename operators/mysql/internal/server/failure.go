@@ -29,6 +29,7 @@ const (
 	reasonRefused     = "StatementRefused"
 	reasonNoTable     = "TableNotFound"
 	reasonTLS         = "TLSFailed"
+	reasonUnsupported = "UnsupportedServer"
 )
 
 // knownErrors are those of the server's errors that are understood. None of their messages quotes a statement.

@@ -108,5 +108,5 @@ func (s *Session) rights(ctx context.Context, id account.ID) (account.Rights, er
 }
 
 func unreadable(id account.ID, cause error) error {
-	return &Failure{Reason: "UnsupportedServer", Lasting: true, message: fmt.Sprintf("account %s cannot be understood, and is left alone: %v", id, cause)}
+	return &Failure{Reason: reasonUnsupported, Lasting: true, message: fmt.Sprintf("account %s cannot be understood, and is left alone: %v", id, cause)}
 }

@@ -1,8 +1,10 @@
 package server
 
 import (
+	"encoding/pem"
 	"maps"
 	"net"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -39,6 +41,16 @@ func TestBadSecretsNameTheKeyAndNotTheValue(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), `"`+test.key+`"`) || strings.Contains(err.Error(), test.value) {
 			t.Errorf("%s = %q: got %v", test.key, test.value, err)
 		}
+	}
+}
+
+func TestKeysMayComeFromFilesSavedOnWindows(t *testing.T) {
+	server := httptest.NewTLSServer(nil)
+	defer server.Close()
+	authority := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
+	config, err := parse(map[string]string{"host": "\ufeffdb.test\r\n", "ca.crt": "\ufeff" + strings.ReplaceAll(authority, "\n", "\r\n")})
+	if err != nil || config.Host != "db.test" || config.driver.TLS.RootCAs == nil {
+		t.Errorf("got %+v, %v", config, err)
 	}
 }
 

@@ -36,8 +36,9 @@ type Dialer struct {
 // A Session is one connection. It never reconnects, which would lose its settings and its lock.
 type Session struct {
 	account.Server
-	db   *sql.DB
-	conn *sql.Conn
+	db    *sql.DB
+	conn  *sql.Conn
+	meter meter
 }
 
 // Open logs in and learns what kind of server it is. An error about the server is a [Failure].
@@ -46,13 +47,15 @@ func (d *Dialer) Open(ctx context.Context, config Config) (*Session, error) {
 	if d.isSilent(config.Address()) {
 		return nil, explain(action, context.DeadlineExceeded)
 	}
-	connector, err := mysql.NewConnector(config.driver)
+	s, driver := &Session{}, config.driver.Clone()
+	driver.DialFunc = s.meter.dial
+	connector, err := mysql.NewConnector(driver)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", action, err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	s := &Session{db: sql.OpenDB(connector)}
+	s.db = sql.OpenDB(connector)
 	if s.conn, err = s.db.Conn(ctx); err == nil {
 		err = s.prepare(ctx)
 	} else if errors.Is(ctx.Err(), context.DeadlineExceeded) {
@@ -61,7 +64,7 @@ func (d *Dialer) Open(ctx context.Context, config Config) (*Session, error) {
 	}
 	if err != nil {
 		s.Close()
-		return nil, explain(action, err)
+		return nil, explain(action, s.meter.blame(err))
 	}
 	return s, nil
 }
@@ -129,7 +132,7 @@ func checkVersion(version string, mariaDB bool) error {
 	var major, minor, patch int
 	_, err := fmt.Sscanf(version, "%d.%d.%d", &major, &minor, &patch)
 	if number := major*1_000_000 + minor*1_000 + patch; err != nil || number < 8_000_021 || mariaDB && number < 10_005_002 {
-		return &Failure{Reason: "UnsupportedServer", Lasting: true,
+		return &Failure{Reason: reasonUnsupported, Lasting: true,
 			message: fmt.Sprintf("the server's version is %d.%d.%d; it must be MySQL 8.0.21 or MariaDB 10.5.2, or later", major, minor, patch)}
 	}
 	return nil
@@ -139,15 +142,19 @@ func checkVersion(version string, mariaDB bool) error {
 func (s *Session) each(ctx context.Context, query string, args []any, visit func(*sql.Rows) error) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	s.meter.reset()
 	rows, err := s.conn.QueryContext(ctx, query, args...)
 	if err != nil {
-		return err
+		return s.meter.blame(err)
 	}
 	defer rows.Close()
-	for rows.Next() {
+	for seen := 0; rows.Next(); seen++ {
+		if seen == maxRows {
+			return errTooMuch
+		}
 		if err := visit(rows); err != nil {
 			return err
 		}
 	}
-	return rows.Err()
+	return s.meter.blame(rows.Err())
 }
