@@ -55,7 +55,10 @@ ssh: {user: etcd, keyFiles: [id_ed25519], knownHostsFile: /known, timeout: 2s}
 `
 
 func TestEveryFieldArrivesHoweverTheFileIsSaved(t *testing.T) {
-	dir := t.TempDir()
+	dir := filepath.Join(t.TempDir(), "mes données")
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		t.Fatal(err)
+	}
 	identity, err := age.GenerateHybridIdentity()
 	if err != nil {
 		t.Fatal(err)
@@ -108,10 +111,23 @@ func TestEveryFieldArrivesHoweverTheFileIsSaved(t *testing.T) {
 	}
 }
 
+func TestJSONMeansWhatYAMLDoes(t *testing.T) {
+	dir := t.TempDir()
+	want, err := Load(write(t, dir, "etcd.yml", "name: db\nsettings: {quota: 2000000, compactAfter: never}\ntls: {rotation: 1.10}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	want.path = write(t, dir, "etcd.json", `{"name": "db", "settings": {"quota": 2000000, "compactAfter": "never"}, "tls": {"rotation": 1.10}}`)
+	if got, err := Load(want.path); err != nil || !reflect.DeepEqual(got, want) || got.spec.TLS.Rotation != "1.10" {
+		t.Errorf("got\n%+v, %v; want\n%+v", got, err, want)
+	}
+}
+
 func TestFaultsNameTheirPlace(t *testing.T) {
 	dir := t.TempDir()
 	write(t, dir, "junk", "hunter2")
 	write(t, dir, "blank", "\n")
+	write(t, dir, "large", strings.Repeat("a", maxFileSize+1))
 	write(t, dir, "other", "#!/bin/sh\necho hello\n")
 	write(t, dir, "old", "#!/bin/sh\necho etcd Version: 3.4.23\n")
 	write(t, dir, "etcd", "#!/bin/sh\necho etcd Version: 3.6.11\n")
@@ -141,6 +157,7 @@ func TestFaultsNameTheirPlace(t *testing.T) {
 		"name: db\nbackups:\n  encryptionKeyFile: junk":  ":3: backups.encryptionKeyFile: line 1",
 		"name: db\nbackups:\n  encryptionKeyFile: blank": "blank is empty",
 		"name: db\ntls:\n  peer:\n    keyFile: missing":  ":4: tls.peer.keyFile: " + dir + "/missing: no such file",
+		"name: db\ntls:\n  peer:\n    keyFile: large":    "large: the file is larger",
 		"name: db\nadopt: {endpoints: []}":               ":2: adopt.endpoints",
 		"name: db\nssh: {user: me}":                      ":2: ssh: there are no hosts",
 		"name: db\nhosts: [{address: a}]":                ":2: hosts: 3 members need as many hosts",

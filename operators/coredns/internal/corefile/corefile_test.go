@@ -84,6 +84,18 @@ func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 	}
 }
 
+func TestAFileMigratesTheSameHoweverItWasSaved(t *testing.T) {
+	clean := lines("corp {; proxy . 10.0.0.1; }; ")
+	for name, text := range map[string]string{"CRLF": strings.ReplaceAll(clean, "\n", "\r\n"), "BOM": "\ufeff" + clean} {
+		if got, err := Migrate(text, "1.3.1", "1.6.0"); err != nil || got.Text != lines("corp {;     forward . 10.0.0.1; }; ") {
+			t.Errorf("%s: got %q, %v", name, got.Text, err)
+		}
+		if got, err := Migrate(text, "1.14.7", "1.13.2"); err != nil || got.Text != text {
+			t.Errorf("%s, with nothing to change: got %q, %v", name, got.Text, err)
+		}
+	}
+}
+
 func TestCheckPlugins(t *testing.T) {
 	for text, want := range map[string]string{
 		". {; log; forward . 10.0.0.1 {; policy random; }; }": "",
