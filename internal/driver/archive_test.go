@@ -15,7 +15,7 @@ import (
 )
 
 // archive gives each file zeros for content, which is what looks most like an end marker.
-func archive(t *testing.T, headers ...tar.Header) []byte {
+func archive(t testing.TB, headers ...tar.Header) []byte {
 	t.Helper()
 	var b bytes.Buffer
 	w := tar.NewWriter(&b)

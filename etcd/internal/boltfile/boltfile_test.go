@@ -15,7 +15,7 @@ import (
 
 const pageSize = 1024
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -23,7 +23,7 @@ func must(t *testing.T, err error) {
 }
 
 // history writes, and deletes runs of keys as compaction does. It hands each state to see.
-func history(t *testing.T, rounds int, withFreelist bool, see func(file []byte, root uint64)) {
+func history(t testing.TB, rounds int, withFreelist bool, see func(file []byte, root uint64)) {
 	db, err := bbolt.Open(filepath.Join(t.TempDir(), "db"), 0o600, &bbolt.Options{PageSize: pageSize, NoSync: true, NoFreelistSync: !withFreelist})
 	must(t, err)
 	defer db.Close()
