@@ -55,7 +55,7 @@ func Run(ctx context.Context, options Options, use func(context.Context, *rest.C
 	for _, stop := range slices.Backward(p.stops) {
 		err = errors.Join(err, stop())
 	}
-	return err
+	return p.Folder.Explain(err)
 }
 
 // A plane is the parts that have been started. Each needs those before it, so they stop in reverse.

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -94,7 +93,7 @@ func (c *credentials) keep(name string, generate func() ([]byte, error)) ([]byte
 	if data, err = generate(); err != nil {
 		return nil, err
 	}
-	return data, writePrivate(c.path(name), data)
+	return data, updir.WriteFile(c.path(name), data)
 }
 
 // loadAuthority opens NAME.pem, and leaves its certificate alone in NAME.crt.
@@ -114,7 +113,7 @@ func (c *credentials) loadAuthority(name string) (*pki.Authority, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s is damaged; restore it, or delete it to have a new one made: %w", c.path(name+".pem"), err)
 	}
-	return authority, writePrivate(c.path(name+".crt"), authority.Cert)
+	return authority, updir.WriteFile(c.path(name+".crt"), authority.Cert)
 }
 
 func (c *credentials) issue(name string, authority *pki.Authority, request pki.Request) error {
@@ -123,7 +122,7 @@ func (c *credentials) issue(name string, authority *pki.Authority, request pki.R
 	if err != nil {
 		return err
 	}
-	return writePrivate(c.path(name), slices.Concat(pair.Cert, pair.Key))
+	return updir.WriteFile(c.path(name), slices.Concat(pair.Cert, pair.Key))
 }
 
 func (c *credentials) writeKubeconfig(path, server string) error {
@@ -149,9 +148,5 @@ func (c *credentials) writeKubeconfig(path, server string) error {
 	if err != nil {
 		return err
 	}
-	return writePrivate(path, data)
-}
-
-func writePrivate(path string, data []byte) error {
-	return renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(filepath.Dir(path)))
+	return updir.WriteFile(path, data)
 }

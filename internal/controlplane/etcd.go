@@ -3,6 +3,7 @@ package controlplane
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -10,9 +11,16 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+
+	"github.com/operon-dev/operon/internal/driver"
+	"github.com/operon-dev/operon/internal/updir"
 )
+
+// firstStartMark is a file in etcd's folder until etcd has been ready once.
+const firstStartMark = "first-start"
 
 // usableSocket matches a path that fits a socket address on every system, and that a URL holds as it is.
 var usableSocket = regexp.MustCompile(`^[\w./-]{1,100}$`)
@@ -27,7 +35,7 @@ func (p *plane) startEtcd(ctx context.Context) (string, error) {
 	address := url.URL{Scheme: "unix", Path: socket}
 
 	logPath := p.Folder.Log("etcd")
-	fatal := fatalHook(func() { exitFatally("etcd", logPath) })
+	fatal := fatalHook(func() { exitFatally(p.Folder.Dir, "etcd", logPath) })
 	config := embed.NewConfig()
 	config.Dir = p.Folder.Etcd()
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zapLogger(logFile(logPath)).WithOptions(zap.WithFatalHook(fatal), zap.WithPanicHook(fatal)))
@@ -37,6 +45,10 @@ func (p *plane) startEtcd(ctx context.Context) (string, error) {
 	config.TickMs, config.ElectionMs = 50, 250 // a lone member still waits out an election before it serves
 	config.WatchProgressNotifyInterval = 5 * time.Second
 
+	unfinished, err := beginFirstStart(config.Dir)
+	if err != nil {
+		return "", err
+	}
 	server, err := embed.StartEtcd(config)
 	if err != nil {
 		return "", err
@@ -54,10 +66,30 @@ func (p *plane) startEtcd(ctx context.Context) (string, error) {
 	})
 	select {
 	case <-server.Server.ReadyNotify():
-		return address.String(), nil
 	case <-ctx.Done():
 		return "", ctx.Err()
 	}
+	if unfinished {
+		server.Server.Backend().ForceCommit()
+		err = errors.Join(os.Remove(filepath.Join(config.Dir, firstStartMark)), driver.Sync(config.Dir))
+	}
+	return address.String(), err
+}
+
+// beginFirstStart reports whether etcd has never been ready in a folder, and if so leaves only the mark there.
+// A member that is cut off while it makes its files may never elect itself, or not open its database. It has served nobody.
+func beginFirstStart(dir string) (bool, error) {
+	mark, member := filepath.Join(dir, firstStartMark), datadir.ToMemberDir(dir)
+	if _, err := os.Stat(mark); err == nil {
+		return true, os.RemoveAll(member)
+	}
+	if _, err := os.Stat(member); !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return false, err
+	}
+	return true, updir.WriteFile(mark, nil)
 }
 
 type fatalHook func()

@@ -50,7 +50,7 @@ func captureLogs(dir updir.Dir) error {
 	path := dir.Log("kubernetes")
 	file := logFile(path)
 	klog.SetLogger(textLogger(file))
-	klog.OsExit = func(int) { exitFatally("the API server", path) }
+	klog.OsExit = func(int) { exitFatally(dir, "the API server", path) }
 	log.SetOutput(file)
 	etcdClientLogger = zapLogger(file).Named("etcd-client")
 	rest.SetDefaultWarningHandler(rest.NoWarnings{})
@@ -58,7 +58,7 @@ func captureLogs(dir updir.Dir) error {
 }
 
 // exitFatally stands in where a library would end the process with its reason in a log alone.
-func exitFatally(part, logPath string) {
-	fmt.Fprintf(os.Stderr, "operon: %s cannot go on; the cause is at the end of %s\n", part, logPath)
+func exitFatally(dir updir.Dir, part, logPath string) {
+	fmt.Fprintln(os.Stderr, "operon:", dir.Explain(fmt.Errorf("%s cannot go on; see the end of %s", part, logPath)))
 	os.Exit(1)
 }

@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -86,10 +86,7 @@ func (c *Claim) markRunning() (err error) {
 		return fmt.Errorf("cannot make %s private: %w; choose a folder of your own with --dir", c.Dir, cause(err))
 	}
 	c.record.PID = os.Getpid()
-	if err := c.write(c.record); err != nil {
-		return c.unwritable(err)
-	}
-	return nil
+	return c.write(c.record)
 }
 
 // check refuses what can be refused without writing.
@@ -122,7 +119,7 @@ func (d Dir) check() error {
 // foreign is false for what a first claim that was cut off leaves, and for what a new file system holds.
 func foreign(entry fs.DirEntry) bool {
 	name := entry.Name()
-	return name != lockName && name != "lost+found" && !strings.HasPrefix(name, "."+recordName)
+	return name != lockName && name != "lost+found" && !isDraft(name, recordName)
 }
 
 // create makes a folder and its parents, or none of them.
@@ -144,6 +141,9 @@ func create(path string) error {
 }
 
 func (d Dir) unwritable(err error) error {
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		return fmt.Errorf("cannot write to %s: %w; %s", d, cause(err), spaceAdvice)
+	}
 	return fmt.Errorf("cannot write to %s: %w; choose another folder with --dir", d, cause(err))
 }
 

@@ -9,7 +9,6 @@ import (
 	"syscall"
 
 	"github.com/gofrs/flock"
-	"github.com/google/renameio/v2"
 )
 
 const (
@@ -86,7 +85,10 @@ func (d Dir) write(r record) error {
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(d.recordFile(), append(data, '\n'), 0o600, renameio.WithTempDir(string(d)))
+	if err := WriteFile(d.recordFile(), append(data, '\n')); err != nil {
+		return d.unwritable(err)
+	}
+	return nil
 }
 
 func absent(err error) bool {
