@@ -28,7 +28,6 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
-	"k8s.io/klog/v2"
 
 	"github.com/operon-dev/operon/instance/process"
 	"github.com/operon-dev/operon/internal/controlplane/images"
@@ -142,7 +141,10 @@ func (n *Node) Run(ctx context.Context, ready func()) error {
 func (n *Node) start(ctx context.Context) error {
 	core := n.options.Informers.Core().V1()
 	secrets, configMaps := core.Secrets().Informer(), core.ConfigMaps().Informer()
-	if err := errors.Join(n.register(ctx), stopPods(ctx, n.processes)); err != nil {
+	if n.register(ctx) != nil {
+		go n.registerPatiently(ctx) // what refuses may be a webhook that a Pod has yet to serve
+	}
+	if err := stopPods(ctx, n.processes); err != nil {
 		return err
 	}
 	if !cache.WaitForCacheSync(ctx.Done(), n.pods.HasSynced, core.Services().Informer().HasSynced, secrets.HasSynced, configMaps.HasSynced) {
@@ -161,8 +163,8 @@ func (n *Node) start(ctx context.Context) error {
 	_, secretsErr := secrets.AddEventHandler(onChange(n.sourceChanged))
 	_, configMapsErr := configMaps.AddEventHandler(onChange(n.sourceChanged))
 	_, nodesErr := core.Nodes().Informer().AddEventHandler(onChange(func(node metav1.Object, gone bool) {
-		for gone && node.GetName() == Name && n.register(ctx) != nil && sleep(ctx, retryPause) {
-			klog.FromContext(ctx).Info("Trying again to register the Node, which was deleted")
+		if gone && node.GetName() == Name {
+			n.registerPatiently(ctx)
 		}
 	}))
 	if err := errors.Join(podsErr, secretsErr, configMapsErr, nodesErr); err != nil {

@@ -9,9 +9,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
 	kubeversion "k8s.io/component-base/version"
+	"k8s.io/klog/v2"
 
 	"github.com/operon-dev/operon/internal/version"
 )
+
+// registerPatiently tries until it succeeds or ctx ends.
+func (n *Node) registerPatiently(ctx context.Context) {
+	for err := n.register(ctx); err != nil && sleep(ctx, retryPause); err = n.register(ctx) {
+		klog.FromContext(ctx).Info("Trying again to register the Node", "err", err)
+	}
+}
 
 // register writes the Node. Nothing here watches for a node's death, so it needs no heartbeat.
 func (n *Node) register(ctx context.Context) error {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -83,6 +84,9 @@ func (f *Folder) refresh(ctx context.Context, pod *corev1.Pod, v corev1.Volume) 
 		if err := os.MkdirAll(f.volume(v.Name), 0o700); err != nil {
 			return err
 		}
+		if err := removeUnfinished(f.volume(v.Name)); err != nil {
+			return err
+		}
 		// This is the kubelet's writer, which refuses paths that lead out of the volume.
 		writer, err := volumeutil.NewAtomicWriter(f.volume(v.Name), pod.Name)
 		if err != nil {
@@ -90,6 +94,20 @@ func (f *Folder) refresh(ctx context.Context, pod *corev1.Pod, v corev1.Volume) 
 		}
 		return writer.Write(files, nil)
 	})
+}
+
+// removeUnfinished clears up after a write that was killed or ran out of room. The kubelet's writer does not,
+// and fails for good once its temporary link is in the way. Only its own names start with two dots.
+func removeUnfinished(volume string) error {
+	const data = "..data"
+	current, _ := os.Readlink(filepath.Join(volume, data)) // there is none before the first write
+	entries, err := os.ReadDir(volume)
+	for _, entry := range entries {
+		if name := entry.Name(); strings.HasPrefix(name, "..") && name != data && name != current {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(volume, name)))
+		}
+	}
+	return err
 }
 
 func (f *Folder) project(ctx context.Context, pod *corev1.Pod, source corev1.VolumeProjection, mode *int32) (payload, error) {

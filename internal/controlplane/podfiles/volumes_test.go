@@ -2,6 +2,7 @@ package podfiles
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -44,6 +45,26 @@ func TestTokenIsRenewedAtHalfItsLife(t *testing.T) {
 		}
 		if got, err := os.ReadFile(filepath.Join(folder.volume("v"), "token")); string(got) != want {
 			t.Fatalf("the token has %q minutes left, want %s (%v)", got, want, err)
+		}
+	}
+}
+
+func TestAVolumeIsWrittenAfterAWriteThatWasKilled(t *testing.T) {
+	folder := (&Host{}).Folder(t.TempDir(), nil)
+	items := []corev1.DownwardAPIVolumeFile{{Path: "name", FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.name"}}}
+	pod := &corev1.Pod{Spec: corev1.PodSpec{Volumes: []corev1.Volume{{
+		Name: "v", VolumeSource: corev1.VolumeSource{DownwardAPI: &corev1.DownwardAPIVolumeSource{Items: items}},
+	}}}}
+	in := func(name string) string { return filepath.Join(folder.volume("v"), name) }
+	for _, pod.Name = range []string{"first", "second", "second"} {
+		if err := errors.Join(os.MkdirAll(in("..unfinished"), 0o700), os.Symlink("..unfinished", in("..data_tmp")), folder.Refresh(t.Context(), pod)); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := os.ReadFile(in("name")); string(got) != pod.Name {
+			t.Errorf("got %q, want %q: %v", got, pod.Name, err)
+		}
+		if entries, err := os.ReadDir(in(".")); len(entries) != 3 {
+			t.Errorf("want the file, its folder and the link between them, got %v, %v", entries, err)
 		}
 	}
 }
