@@ -49,7 +49,16 @@ func ownProgram(found registryv1.Image, platform image.Platform) ([]byte, error)
 	}
 	files := mutate.Extract(found)
 	defer files.Close()
-	content := io.LimitReader(files, maxUnpacked)
+	return readProgram(files, maxUnpacked)
+}
+
+func readProgram(files io.Reader, limit int64) (program []byte, err error) {
+	content := &io.LimitedReader{R: files, N: limit + 1}
+	defer func() {
+		if content.N == 0 {
+			program, err = nil, fmt.Errorf("it unpacks to more than the limit of %d MiB", limit>>20)
+		}
+	}()
 	for archive := tar.NewReader(content); ; {
 		header, err := archive.Next()
 		if err != nil {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
+	"github.com/operon-dev/operon/internal/catalog/sources/sourcetest"
 	"github.com/operon-dev/operon/internal/image"
 	"github.com/operon-dev/operon/internal/sdklink"
 	"github.com/operon-dev/operon/internal/version"
@@ -125,5 +126,16 @@ func TestCarriedSourceLoads(t *testing.T) {
 	list.Env = slices.Concat(withGoCaches, []string{"GOOS=linux", "CGO_ENABLED=0", "GOPROXY=off"})
 	if output, err := list.CombinedOutput(); err != nil {
 		t.Errorf("%v\n%s", err, output)
+	}
+}
+
+func TestABaseIsBounded(t *testing.T) {
+	const limit = 1 << 20
+	program, padding := sourcetest.File(entrypoint, "program"), sourcetest.File("padding", strings.Repeat("x", limit))
+	for _, layer := range [][]sourcetest.Entry{{padding, program}, {program, padding}} {
+		files := mutate.Extract(sourcetest.Image(t, nil, layer))
+		_, err := readProgram(files, limit)
+		sourcetest.WantError(t, err, "more than the limit of 1 MiB")
+		check(t, files.Close())
 	}
 }

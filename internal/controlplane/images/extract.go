@@ -63,11 +63,7 @@ func candidates(command string, config registryv1.Config) []string {
 // extract copies the first of the paths that the image has to destination, if check accepts it.
 // If the image is a no-code operator's, it copies the project to a folder beside that, and reports so.
 func extract(image registryv1.Image, paths []string, destination string, check func(io.ReaderAt) error) (hasFiles bool, err error) {
-	folder := filepath.Dir(destination)
-	if err := os.MkdirAll(folder, 0o700); err != nil {
-		return false, err
-	}
-	scratch, err := os.CreateTemp(folder, "unpacking-")
+	scratch, err := os.CreateTemp(filepath.Dir(destination), "unpacking-")
 	if err != nil {
 		return false, err
 	}
@@ -86,10 +82,12 @@ func extract(image registryv1.Image, paths []string, destination string, check f
 			if err := check(content); err != nil {
 				return false, fmt.Errorf("%s %w; the local node runs only static binaries for %s/%s", candidate, err, runtime.GOOS, runtime.GOARCH)
 			}
-			if err := install(content, destination); err != nil || files.open(path.Join(project.ImageDir, project.SettingsFile)) == nil {
-				return false, err
+			if hasFiles = files.open(path.Join(project.ImageDir, project.SettingsFile)) != nil; hasFiles {
+				if err := files.copyFolder(project.ImageDir, destination+filesSuffix); err != nil {
+					return false, err
+				}
 			}
-			return true, files.copyFolder(project.ImageDir, destination+filesSuffix)
+			return hasFiles, install(content, destination) // last, since a record counts once its binary is there
 		}
 	}
 	return false, fmt.Errorf("it has no file %s", strings.Join(paths, " or "))
@@ -158,12 +156,9 @@ func (t tree) open(name string) *io.SectionReader {
 	return t[at].content
 }
 
-// copyFolder writes the files of a folder beneath root, which it replaces. Names in the tree are clean and absolute,
+// copyFolder writes the files of a folder beneath a new root. Names in the tree are clean and absolute,
 // and a link becomes a copy of its file, so nothing can lead outside.
 func (t tree) copyFolder(folder, root string) error {
-	if err := os.RemoveAll(root); err != nil {
-		return err
-	}
 	left := int64(maxImageBytes)
 	for name := range t {
 		content := t.open(name)
@@ -182,7 +177,7 @@ func (t tree) copyFolder(folder, root string) error {
 			return err
 		}
 		_, err = io.Copy(copied, io.NewSectionReader(content, 0, content.Size()))
-		if err := errors.Join(err, copied.Close()); err != nil {
+		if err := errors.Join(err, copied.Sync(), copied.Close()); err != nil {
 			return err
 		}
 	}

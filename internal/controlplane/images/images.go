@@ -15,20 +15,24 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"time"
 
 	"github.com/distribution/reference"
-	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/gofrs/flock"
 	registryv1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/renameio/v2"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/operon-dev/operon/effect"
+	"github.com/operon-dev/operon/internal/catalog/sources/fetch"
+	"github.com/operon-dev/operon/internal/image"
 	"github.com/operon-dev/operon/internal/version"
 )
 
-const recordFormat = 1
+const (
+	recordFormat = 1
+	lockPoll     = 50 * time.Millisecond
+)
 
 var errLinuxAlone = errors.New("programs from images run on Linux alone, and this is " + runtime.GOOS)
 
@@ -108,7 +112,7 @@ func (s *Store) Program(ctx context.Context, c *corev1.Container) (Program, erro
 			kept, err = pull(ctx, c, folder)
 			return err
 		}); err != nil {
-			return Program{}, fmt.Errorf("image %s: %w", c.Image, err)
+			return Program{}, err
 		}
 	}
 	return kept.program(c, folder), nil
@@ -161,30 +165,43 @@ func readRecord(folder string) (r record, found bool) {
 	return r, err == nil
 }
 
-func pull(ctx context.Context, c *corev1.Container, folder string) (record, error) {
+func pull(ctx context.Context, c *corev1.Container, folder string) (kept record, err error) {
 	if runtime.GOOS != "linux" {
-		return record{}, errLinuxAlone
+		return record{}, fmt.Errorf("image %s: %w", c.Image, errLinuxAlone)
 	}
-	ref, err := name.ParseReference(c.Image)
+	named, err := fetch.ParseImage(c.Image)
 	if err != nil {
 		return record{}, err
 	}
-	image, err := remote.Image(ref, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain),
-		remote.WithPlatform(registryv1.Platform{OS: runtime.GOOS, Architecture: runtime.GOARCH}))
-	if err != nil {
-		return record{}, err
-	}
-	return keep(image, c, folder, checkStatic)
+	access := &fetch.Access{Own: true, LoginAdvice: "sign in with 'docker login'", AuthorityAdvice: "give that authority to 'operon up' in SSL_CERT_FILE"}
+	err = access.WithImage(ctx, named, image.Platform{Architecture: runtime.GOARCH}, func(found registryv1.Image) (err error) {
+		kept, err = keep(ctx, found, c, folder, checkStatic)
+		return err
+	})
+	return kept, err
 }
 
 // keep stores in folder the program that a container starts of an image, if check accepts it.
-func keep(image registryv1.Image, c *corev1.Container, folder string, check func(io.ReaderAt) error) (record, error) {
+func keep(ctx context.Context, image registryv1.Image, c *corev1.Container, folder string, check func(io.ReaderAt) error) (record, error) {
 	digest, err := image.Digest()
 	if err != nil {
 		return record{}, err
 	}
-	if kept, found := readRecord(folder); found && kept.Digest == digest {
-		return kept, nil
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return record{}, err
+	}
+	lock := flock.New(folder, flock.SetFlag(os.O_RDONLY)) // Pods that start together pull together
+	if _, err := lock.TryLockContext(ctx, lockPoll); err != nil {
+		return record{}, err
+	}
+	defer lock.Close()
+	last, found := readRecord(folder)
+	if found && last.Digest == digest {
+		return last, nil
+	}
+	// The last program stays, for a container that is just starting it. Older ones go, and what a killed run has left.
+	if err := removeOthers(folder, recordPath(folder), last.binary(folder), last.files(folder)); err != nil {
+		return record{}, err
 	}
 	file, err := image.ConfigFile()
 	if err != nil {
@@ -203,4 +220,14 @@ func keep(image registryv1.Image, c *corev1.Container, folder string, check func
 		return record{}, err
 	}
 	return r, renameio.WriteFile(recordPath(folder), data, 0o600, renameio.WithTempDir(folder))
+}
+
+func removeOthers(folder string, wanted ...string) error {
+	entries, err := os.ReadDir(folder)
+	for _, entry := range entries {
+		if file := filepath.Join(folder, entry.Name()); !slices.Contains(wanted, file) {
+			err = errors.Join(err, os.RemoveAll(file))
+		}
+	}
+	return err
 }

@@ -3,13 +3,10 @@ package images
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
-	"os"
 	"path"
 	"path/filepath"
 	"runtime"
-	"slices"
 
 	"github.com/distribution/reference"
 	registryv1 "github.com/google/go-containerregistry/pkg/v1"
@@ -44,15 +41,10 @@ func Load(ctx context.Context, dir, name string, image registryv1.Image) error {
 		return err
 	}
 	folder := loadedFolder(dir, name)
-	return effect.Do(ctx, effect.Effect{Verb: "load", Target: "image " + name}, func(context.Context) error {
-		last, _ := readRecord(folder)
+	return effect.Do(ctx, effect.Effect{Verb: "load", Target: "image " + name}, func(ctx context.Context) error {
 		// It was built on this machine, which therefore has the libraries of a program that is not static.
-		kept, err := keep(image, &corev1.Container{}, folder, checkNative)
-		if err != nil || kept.Digest == last.Digest {
-			return err
-		}
-		// The last program stays, for a container that is just starting it.
-		return removeOthers(folder, recordPath(folder), kept.binary(folder), kept.files(folder), last.binary(folder), last.files(folder))
+		_, err := keep(ctx, image, &corev1.Container{}, folder, checkNative)
+		return err
 	})
 }
 
@@ -61,16 +53,6 @@ func loadedFolder(dir, name string) string {
 		name = named.String()
 	}
 	return filepath.Join(dir, "loaded", fmt.Sprintf("%x", sha256.Sum256([]byte(name))))
-}
-
-func removeOthers(folder string, wanted ...string) error {
-	entries, err := os.ReadDir(folder)
-	for _, entry := range entries {
-		if file := filepath.Join(folder, entry.Name()); !slices.Contains(wanted, file) {
-			err = errors.Join(err, os.RemoveAll(file))
-		}
-	}
-	return err
 }
 
 // loadedProgram returns what a container runs of a loaded image, of which only the entry point was kept.

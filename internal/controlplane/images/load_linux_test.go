@@ -8,10 +8,13 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"testing/fstest"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/operon-dev/operon/internal/catalog/sources/sourcetest"
 	"github.com/operon-dev/operon/internal/image"
 	"github.com/operon-dev/operon/internal/version"
 )
@@ -96,5 +99,41 @@ func TestNoCodeImageKeepsItsProject(t *testing.T) {
 	}
 	if kept, err := os.ReadDir(filepath.Dir(last.Path)); len(kept) != 5 {
 		t.Errorf("want a record and two programs with their files, got %v, %v", kept, err)
+	}
+}
+
+func TestLoadsTakeTurnsAndClearUpAfterAKill(t *testing.T) {
+	const name = "localhost/shop"
+	dir, program := t.TempDir(), executable(t, machines[runtime.GOARCH], elf.PT_LOAD)
+	folder := loadedFolder(dir, name)
+	if err := os.CopyFS(folder, fstest.MapFS{".draft123": {}, "unpacking-1": {}, "0a.files/operator/operon.yaml": {}}); err != nil {
+		t.Fatal(err)
+	}
+	var loads sync.WaitGroup
+	for range 4 {
+		loads.Go(func() {
+			if err := load(t, dir, name, program, image.File{Path: "/operator/operon.yaml"}); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	loads.Wait()
+	if kept, err := os.ReadDir(folder); len(kept) != 3 {
+		t.Errorf("want a record and a program with its files, got %v, %v", kept, err)
+	}
+}
+
+func TestPull(t *testing.T) {
+	t.Setenv("DOCKER_CONFIG", t.TempDir())
+	registry, program := sourcetest.NewRegistry(t, sourcetest.Public), executable(t, machines[runtime.GOARCH], elf.PT_LOAD)
+	store := NewStore("", t.TempDir(), Patterns{registry.Host + "/*"})
+	name, digest := registry.Push(t, "shop:1", sourcetest.Image(t, nil, []sourcetest.Entry{sourcetest.File("shop", string(program)), sourcetest.File("script", "#!")}))
+	if got, err := store.Program(t.Context(), &corev1.Container{Image: name, Command: []string{"/shop"}}); err != nil || got.ImageID != digest {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	layered, _ := registry.Push(t, "layered:1", sourcetest.Image(t, nil, make([][]sourcetest.Entry, 257)...))
+	for image, want := range map[string]string{name: "only static binaries", registry.Host + "/absent:1": "NAME_UNKNOWN", layered: "limit of 256 layers"} {
+		_, err := store.Program(t.Context(), &corev1.Container{Image: image, Command: []string{"/script"}})
+		sourcetest.WantError(t, err, image, want)
 	}
 }

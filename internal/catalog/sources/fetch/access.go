@@ -217,6 +217,9 @@ func (a *Access) explain(ctx context.Context, err error) error {
 	if unknown, is := errors.AsType[x509.UnknownAuthorityError](err); is {
 		return fmt.Errorf("%w; %s", unknown, cmp.Or(a.AuthorityAdvice, "give that authority as ca.crt in one of spec.secrets, or to a command in SSL_CERT_FILE"))
 	}
+	if excess, is := errors.AsType[*http.MaxBytesError](err); is {
+		return fmt.Errorf("the server's answer is larger than the limit of %d MiB", excess.Limit>>20)
+	}
 	if failure, is := errors.AsType[*net.OpError](err); is && failure.Timeout() {
 		return fmt.Errorf("the server has sent nothing for %s", a.silence())
 	}

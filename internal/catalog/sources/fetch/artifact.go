@@ -60,6 +60,9 @@ func (a *Access) WithImage(ctx context.Context, named Image, platform image.Plat
 		if err != nil {
 			return err
 		}
+		if err := checkManifest(found); err != nil {
+			return err
+		}
 		return use(found)
 	})
 }

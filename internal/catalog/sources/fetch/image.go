@@ -65,20 +65,19 @@ func (i Image) Digest() string {
 
 // ResolveImage returns the digest that an image's name leads to now. A name that has one needs no registry.
 func (a *Access) ResolveImage(ctx context.Context, image Image) (digest string, err error) {
-	tagged, is := image.named.(reference.Tagged)
-	if !is || image.Digest() != "" {
+	if image.Digest() != "" {
 		return image.Digest(), nil
 	}
 	err = a.ask(ctx, image, func(repository name.Repository, options []remote.Option) error {
 		// Registries do not count a HEAD against their limits, but its answer tells no reason, and some refuse it.
-		head, err := remote.Head(repository.Tag(tagged.Tag()), options...)
+		head, err := remote.Head(image.in(repository), options...)
 		if err == nil {
 			digest = head.Digest.String()
 		}
 		if err == nil || unreachable(err) {
 			return err
 		}
-		whole, err := remote.Get(repository.Tag(tagged.Tag()), options...)
+		whole, err := remote.Get(image.in(repository), options...)
 		if err == nil {
 			digest = whole.Digest.String()
 		}
@@ -118,12 +117,8 @@ func (a *Access) pull(ctx context.Context, image Image, digest string, unpack fu
 		if err != nil {
 			return err
 		}
-		manifest, err := found.Manifest()
-		if err != nil {
-			return contentError{fmt.Errorf("its manifest cannot be read: %w", err)}
-		}
-		if size := manifest.Config.Size; size < 0 || size > maxConfigSize || len(manifest.Layers) > maxLayers {
-			return contentError{fmt.Errorf("it is past the limit of %d layers, or of %d MiB for its configuration", maxLayers, maxConfigSize>>20)}
+		if err := checkManifest(found); err != nil {
+			return err
 		}
 		config, err := found.ConfigFile()
 		if err != nil {
@@ -131,6 +126,17 @@ func (a *Access) pull(ctx context.Context, image Image, digest string, unpack fu
 		}
 		return unpack(found, config.Config.Labels)
 	})
+}
+
+func checkManifest(image registryv1.Image) error {
+	manifest, err := image.Manifest()
+	if err != nil {
+		return contentError{fmt.Errorf("its manifest cannot be read: %w", err)}
+	}
+	if size := manifest.Config.Size; size < 0 || size > maxConfigSize || len(manifest.Layers) > maxLayers {
+		return contentError{fmt.Errorf("it is past the limit of %d layers, or of %d MiB for its configuration", maxLayers, maxConfigSize>>20)}
+	}
+	return nil
 }
 
 // choosePlatform follows indexes to an image. Only files are read from it, so any platform will do if this one is missing.
