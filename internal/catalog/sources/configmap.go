@@ -3,9 +3,9 @@ package sources
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -46,9 +46,9 @@ func (s *Source) writeConfigMap(ctx context.Context, dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
+	data := dataOf(&configMap)
 	for _, key := range []string{packagesKey, csvsKey, crdsKey} {
-		// kubectl files text that is not UTF-8 under binaryData, and no key can be in both.
-		text := slices.Concat(configMap.BinaryData[key], []byte(configMap.Data[key]))
+		text := data[key]
 		if len(text) == 0 && key != crdsKey {
 			return fmt.Errorf("ConfigMap %s/%s has nothing under the key %s", configMap.Namespace, configMap.Name, key)
 		}
@@ -57,6 +57,16 @@ func (s *Source) writeConfigMap(ctx context.Context, dir string) error {
 		}
 	}
 	return nil
+}
+
+// dataOf returns all of a ConfigMap's keys. kubectl files text that is not UTF-8 under binaryData, and no key can be in both.
+func dataOf(configMap *corev1.ConfigMap) map[string][]byte {
+	data := map[string][]byte{}
+	maps.Copy(data, configMap.BinaryData)
+	for key, text := range configMap.Data {
+		data[key] = []byte(text)
+	}
+	return data
 }
 
 // ConfigMapOf returns the version of the ConfigMap that a copy was read from, or nil if it came from elsewhere.

@@ -1,7 +1,6 @@
 package sources
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +8,8 @@ import (
 	"net/netip"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/kubernetes/pkg/credentialprovider"
@@ -112,5 +113,8 @@ func LoginsIn(secret *corev1.Secret) (credentialprovider.DockerConfig, error) {
 	return config.Auths, nil
 }
 
-// withoutMark drops the byte-order mark that some editors put first.
-func withoutMark(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\ufeff")) }
+// withoutMark drops the byte-order mark that some editors put first, and decodes the UTF-16 that it may announce.
+func withoutMark(text []byte) []byte {
+	text, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), text) // its decoders replace what they cannot read
+	return text
+}

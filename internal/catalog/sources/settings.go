@@ -62,11 +62,12 @@ func readKeys(ctx context.Context, reader client.Reader, wanted func(key string)
 	slices.SortFunc(further.Items, func(a, b corev1.ConfigMap) int { return strings.Compare(a.Name, b.Name) })
 	access := &fetch.Access{}
 	for _, settings := range append([]corev1.ConfigMap{main}, further.Items...) {
-		for _, key := range slices.Sorted(maps.Keys(settings.Data)) {
+		data := dataOf(&settings)
+		for _, key := range slices.Sorted(maps.Keys(data)) {
 			if !wanted(key) {
 				continue
 			}
-			if err := readSetting(access, key, []byte(settings.Data[key])); err != nil {
+			if err := readSetting(access, key, data[key]); err != nil {
 				return nil, fmt.Errorf("ConfigMap %s/%s: %w", olm.Namespace, settings.Name, err)
 			}
 		}

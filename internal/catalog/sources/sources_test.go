@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"golang.org/x/text/encoding/unicode"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -211,6 +212,28 @@ func TestSettings(t *testing.T) {
 	} {
 		_, err := readSettings(t.Context(), holding(settings(map[string]string{test[0]: test[1]})))
 		wantError(t, err, "ConfigMap olm/operon-sources", test[2])
+	}
+}
+
+func TestSettingsInUTF16(t *testing.T) {
+	t.Parallel()
+	encode := func(text []byte) []byte {
+		encoded, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes(text)
+		check(t, err)
+		return encoded
+	}
+	server := sourcetest.NewRegistry(t, sourcetest.Private)
+	access, err := readSettings(t.Context(), holding(&corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: olm.Namespace, Name: SettingsName},
+		BinaryData: map[string][]byte{closedKey: encode([]byte("- 10.0.0.0/8\r\n")), authorityKey: encode(server.Authority)},
+	}))
+	check(t, err)
+	if len(access.Closed) != 1 || access.Closed[0].String() != "10.0.0.0/8" || len(access.Authorities) != 1 {
+		t.Errorf("got %+v", access)
+	}
+	logins, err := LoginsIn(&corev1.Secret{Data: map[string][]byte{corev1.DockerConfigJsonKey: encode(server.DockerConfig())}})
+	if err != nil || logins[server.Host].Password != sourcetest.Password {
+		t.Errorf("got %d logins, %v", len(logins), err)
 	}
 }
 
