@@ -222,7 +222,7 @@ func (a *archive) write(ctx context.Context, name string, open func() (io.ReadCl
 // commit makes the archive offer what a record says, and removes the catalog that it had before.
 func (a *archive) commit(ctx context.Context, record *Record) error {
 	names := maps.Clone(record.Images)
-	names["localhost/"+catalogsFolder+"/"+record.Name+":"+catalogTag] = record.Catalog[len(record.Catalog)-1]
+	names["localhost/"+catalogRepository(record.Name)+":"+catalogTag] = record.catalogDigest()
 	index := registryv1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex}
 	for _, name := range slices.Sorted(maps.Keys(names)) {
 		if m, err := a.manifest(ctx, "", names[name]); err == nil { // or else it is absent, or has been reported

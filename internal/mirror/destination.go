@@ -95,9 +95,7 @@ func (j *Job) openArchiveTarget(ctx context.Context, name string) (*target, erro
 	if j.Since != nil {
 		a.record.Absent = distinct(a.record.Absent, slices.Collect(maps.Keys(j.Since.Blobs)))
 	}
-	if parts := a.record.Catalog; len(parts) > 0 {
-		t.catalog = parts[len(parts)-1]
-	}
+	t.catalog = a.record.catalogDigest()
 	t.commit = func(ctx context.Context, record *Record, image *copied) error {
 		record.Catalog, record.Absent = image.parts, a.record.Absent
 		return a.commit(ctx, record)

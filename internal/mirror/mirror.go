@@ -127,7 +127,7 @@ func (r *run) openSource(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		offered, err := readOffering(ctx, a, "", a.record.Catalog[len(a.record.Catalog)-1], r.scratch)
+		offered, err := readOffering(ctx, a, "", a.record.catalogDigest(), r.scratch)
 		if err != nil {
 			return fmt.Errorf("cannot read the archive's catalog: %w", err)
 		}

@@ -115,6 +115,14 @@ func (r Record) Encode() []byte {
 	return append(text, '\n')
 }
 
+// catalogDigest returns that of an archive's catalog image, or "" if it has none yet.
+func (r *Record) catalogDigest() string {
+	if len(r.Catalog) == 0 {
+		return ""
+	}
+	return r.Catalog[len(r.Catalog)-1]
+}
+
 func compareReleases(a, b Release) int {
 	return cmp.Or(strings.Compare(a.Package, b.Package), strings.Compare(a.Name, b.Name))
 }
@@ -123,11 +131,8 @@ func (r *Record) search(pkg, name string) (at int, found bool) {
 	return slices.BinarySearchFunc(r.Releases, Release{Held: choice.Held{Package: pkg, Name: name}}, compareReleases)
 }
 
-// find returns a release, or nil. The record may be nil too.
+// find returns a release, or nil.
 func (r *Record) find(pkg, name string) *Release {
-	if r == nil {
-		return nil
-	}
 	if at, found := r.search(pkg, name); found {
 		return &r.Releases[at]
 	}

@@ -18,8 +18,8 @@ func Verify(ctx context.Context, dir string, progress func(Progress)) (*Report, 
 		return &Report{}, err
 	}
 	report, m := &Report{Record: a.record}, &meter{report: progress}
-	digests := maps.Clone(a.record.Images)
-	digests["the catalog"] = a.record.Catalog[len(a.record.Catalog)-1]
+	digests := map[string]string{"the catalog": a.record.catalogDigest()}
+	maps.Copy(digests, a.record.Images)
 	m.begin("Verifying", "images", len(digests))
 	c := &copier{from: a, to: checker{a}}
 	for _, name := range slices.Sorted(maps.Keys(digests)) {

@@ -125,7 +125,7 @@ func (c *conversion) relocate(label, text string) string {
 
 func (c *conversion) refuseMentions(name string, fields map[string]any) {
 	first := ""
-	eachText(fields, "", func(field, text string) string {
+	eachText(fields, "", func(field, text string) {
 		plain := text
 		if decoded, err := base64.StdEncoding.DecodeString(text); err == nil && strings.HasPrefix(name, secretKind.Kind+"/") {
 			plain += string(decoded)
@@ -133,7 +133,6 @@ func (c *conversion) refuseMentions(name string, fields map[string]any) {
 		if first == "" && strings.Contains(strings.ToLower(c.relocate(field, plain)), anyNamespace) {
 			first = field
 		}
-		return text
 	})
 	if first != "" {
 		c.refuse("%s: %s holds the operator's namespace, which is chosen only at install; set namespace in %s to make the bundle for just one", name, first, SettingsFile)

@@ -126,24 +126,21 @@ func (c *conversion) parts() (map[string]map[string]any, error) {
 	return parts, nil
 }
 
-func childPath(parent, key string) string { return strings.TrimPrefix(parent+"."+key, ".") }
-
-// eachText replaces every text in a value, in order, with what change makes of it. Keys are shown, and stay as they are.
-func eachText(value any, field string, change func(field, text string) string) any {
+// eachText visits every text in a value, keys included, in order.
+func eachText(value any, field string, visit func(field, text string)) {
 	switch value := value.(type) {
 	case string:
-		return change(field, value)
+		visit(field, value)
 	case []any:
 		for i := range value {
-			value[i] = eachText(value[i], fmt.Sprintf("%s[%d]", field, i), change)
+			eachText(value[i], fmt.Sprintf("%s[%d]", field, i), visit)
 		}
 	case map[string]any:
 		for _, key := range slices.Sorted(maps.Keys(value)) {
-			change(field, key)
-			value[key] = eachText(value[key], childPath(field, key), change)
+			visit(field, key)
+			eachText(value[key], strings.TrimPrefix(field+"."+key, "."), visit)
 		}
 	}
-	return value
 }
 
 // firstDifference returns the path of the first field in which two values differ.

@@ -1,6 +1,7 @@
 package convert
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -102,10 +103,7 @@ func decodeSettings(document manifest.Document) (settings, error) {
 	for _, mode := range s.InstallModes {
 		check("installModes", checkMode, string(mode))
 	}
-	if len(faults) > 0 {
-		return s, faults[0]
-	}
-	return s, nil
+	return s, cmp.Or(faults...)
 }
 
 func checkLabel(name string) error {

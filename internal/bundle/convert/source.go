@@ -126,7 +126,7 @@ func (s Source) kustomized() ([]string, error) {
 		}
 	}
 	follow = func(dir string, value any, isPlugin bool) {
-		eachText(value, "", func(_, text string) string {
+		eachText(value, "", func(_, text string) {
 			_, keyed, _ := strings.Cut(text, "=")
 			for _, name := range []string{path.Join(dir, text), path.Join(dir, keyed)} {
 				switch inner := kustomizationIn(s.Files, name); {
@@ -140,7 +140,6 @@ func (s Source) kustomized() ([]string, error) {
 					}
 				}
 			}
-			return text
 		})
 	}
 	if follow(s.Path, ".", false); len(used) > maxFiles {
