@@ -27,10 +27,7 @@ import (
 	"github.com/operon-dev/operon/operator"
 )
 
-const (
-	convergeObjects = 5000
-	convergeWorkers = 4
-)
+const convergeWorkers = 4
 
 func init() { testbed.Kinds.Register(widget.AddToScheme) }
 

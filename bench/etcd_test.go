@@ -2,7 +2,6 @@ package bench
 
 import (
 	"errors"
-	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -69,8 +68,6 @@ func reportWrites(b *testing.B, up *testbed.Up, before map[string]int) {
 	b.ReportMetric(float64(total), "writes")
 }
 
-var fleetSize = flag.Int("clusters", 20, "how many EtcdClusters BenchmarkFleet creates")
-
 // BenchmarkFleet creates many clusters of three at once under one operator. It reports how long they take to be Ready;
 // the operator's share of a processor, its memory and the API server's writes once they are; and how long one of them
 // then takes to replace a member that is destroyed. Run it once, with -benchtime 1x.
@@ -83,7 +80,7 @@ func BenchmarkFleet(b *testing.B) {
 			clusters  []etcdbed.Cluster
 			manifests []string
 		)
-		for i := range *fleetSize {
+		for i := range fleetSize {
 			name := fmt.Sprint("db", i)
 			clusters, manifests = append(clusters, etcdbed.Named(b, up, "default", name)), append(manifests, etcdbed.Manifest(name, "{size: 3}"))
 		}

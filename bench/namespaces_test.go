@@ -17,11 +17,8 @@ import (
 	"github.com/operon-dev/operon/internal/testbed"
 )
 
-const (
-	newNamespaces = 400
-	// writesPerNamespace are Kubernetes' own: the namespace, its default service account and its ConfigMap of authorities.
-	writesPerNamespace = 3
-)
+// writesPerNamespace are Kubernetes' own: the namespace, its default service account and its ConfigMap of authorities.
+const writesPerNamespace = 3
 
 var heapAlloc = regexp.MustCompile(`(?m)^# HeapAlloc = (\d+)$`)
 

@@ -22,10 +22,8 @@ import (
 	"github.com/operon-dev/operon/operator"
 )
 
-const (
-	unrelatedSecrets    = 10_000
-	unrelatedSecretSize = 100_000
-)
+// unrelatedBytes is that of all the Secrets together, at any scale, since etcd holds only 2 GiB.
+const unrelatedBytes = 1_000_000_000
 
 // secretCopier both watches and owns Secrets, so it has each of the SDK's two caches for them.
 type secretCopier struct {
@@ -63,7 +61,7 @@ func BenchmarkUnrelatedSecrets(b *testing.B) {
 
 func createSecrets(b *testing.B, up *testbed.Up, from, to int) {
 	b.Helper()
-	data := strings.Repeat("x", unrelatedSecretSize)
+	data := strings.Repeat("x", unrelatedBytes/unrelatedSecrets)
 	var creating errgroup.Group
 	creating.SetLimit(8)
 	for i := from; i < to; i++ {

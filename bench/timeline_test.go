@@ -29,11 +29,7 @@ import (
 	"github.com/operon-dev/operon/internal/timeline/store"
 )
 
-const (
-	versionsPerSecond = 2000
-	offeredVersions   = 120 * versionsPerSecond
-	storedEntries     = 1_000_000
-)
+const versionsPerSecond = 2000
 
 // offerEvents stands in for an API server, since on two cores a real one cannot take writes at this rate. Each Event is
 // about a Pod of its own and gets four versions, and the first is sent when start is.
@@ -122,7 +118,7 @@ func measureRecorder(b *testing.B, limits store.Limits) {
 	var stored int64
 	var lag time.Duration
 	var resident [4]float64
-	for began, progressed := <-start, time.Now(); stored < offeredVersions && time.Since(progressed) < 10*time.Second; time.Sleep(20 * time.Millisecond) {
+	for began, progressed := <-start, time.Now(); stored < int64(offeredVersions) && time.Since(progressed) < 10*time.Second; time.Sleep(20 * time.Millisecond) {
 		history, err := s.History(b.Context())
 		if err != nil {
 			b.Fatal(err)
@@ -130,11 +126,11 @@ func measureRecorder(b *testing.B, limits store.Limits) {
 			progressed = time.Now()
 		}
 		lag, stored = max(lag, time.Since(began)-time.Duration(stored)*time.Second/versionsPerSecond), history.Latest
-		quarter := min(4*stored/offeredVersions, 3)
+		quarter := min(4*int(stored)/offeredVersions, 3)
 		resident[quarter] = max(resident[quarter], residentMiB(b))
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(offeredVersions-stored), "dropped")
+	b.ReportMetric(float64(offeredVersions-int(stored)), "dropped")
 	b.ReportMetric(float64(lag.Milliseconds()), "worst-lag-ms")
 	b.ReportMetric(resident[0], "first-quarter-MiB")
 	b.ReportMetric(resident[3], "last-quarter-MiB")
@@ -158,7 +154,7 @@ func fillTimeline(b *testing.B, dir string) {
 				tx.Own(deployment, set)
 				tx.Own(set, pod)
 				tx.Append(timeline.Entry{
-					Time: end.Add(-29 * 24 * time.Hour / storedEntries * time.Duration(storedEntries-i)), Type: timeline.Event, Warning: i%7 == 0, By: "kubelet", Count: 1,
+					Time: end.Add(-29 * 24 * time.Hour / time.Duration(storedEntries) * time.Duration(storedEntries-i)), Type: timeline.Event, Warning: i%7 == 0, By: "kubelet", Count: 1,
 					Object: []timeline.Object{deployment, set, pod, pod, pod, pod}[random.IntN(6)], Reason: "Pulled", Message: "Container image registry.example.com/team/app:1.2.3 is present, for " + pod.Name,
 				}, end, timeline.Guard{Resource: "events", Namespace: namespace, Born: end})
 			}
@@ -178,7 +174,7 @@ func BenchmarkMillionEntries(b *testing.B) {
 	tenant.BearerToken = up.Account(b, "team-7", "tenant", "view").Token
 	up.Stop(b)
 	fillTimeline(b, filepath.Join(up.Dir, "timeline"))
-	up.Start(b)
+	up.Start(b, "--timeline-size", "100Gi")
 	up.AwaitQuiet(b)
 	ask := func(config *rest.Config, q timeline.Query, least int) func() {
 		config = rest.CopyConfig(config)

@@ -8,6 +8,8 @@ import (
 	"iter"
 	"slices"
 	"sync/atomic"
+
+	"github.com/operon-dev/operon/internal/pause"
 )
 
 // An Access is what a client needs to reach a cluster, kept up to date. It is safe for concurrent use.
@@ -32,12 +34,12 @@ func (c *Cluster) Follow(ctx context.Context) (*Access, error) {
 		if err == nil {
 			break
 		}
-		if !sleep(ctx, inMotion) {
+		if !pause.For(ctx, inMotion) {
 			return nil, fmt.Errorf("wait for the cluster: %w", errors.Join(ctx.Err(), err))
 		}
 	}
 	go func() {
-		for sleep(ctx, atRest) {
+		for pause.For(ctx, atRest) {
 			_ = a.refresh(ctx, c)
 		}
 	}()

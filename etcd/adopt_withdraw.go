@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/operon-dev/operon/internal/pause"
 )
 
 // withdrawTimeout allows for etcd's rule that links be 5 s old before a voter is removed, several times over.
@@ -29,7 +31,7 @@ func (p *pass) withdraw(ctx context.Context, seen observation, forGood bool) err
 		if err != nil && !errors.Is(err, errNotNow) || p.now().After(deadline) {
 			return fmt.Errorf("give the cluster back to the members that someone else started: %w", cmp.Or(err, context.DeadlineExceeded))
 		}
-		if !sleep(ctx, inMotion) {
+		if !pause.For(ctx, inMotion) {
 			return ctx.Err()
 		}
 		if seen, err = p.observe(ctx); err != nil {

@@ -151,7 +151,7 @@ func (v *view) restart() []step {
 
 // mayStart paces the starts of a member that keeps ending. One with another launch need not wait.
 func (v *view) mayStart(m *member) bool {
-	return m.stopped() && (v.passed(pause(m.Streak, maxRestartPause), m.StartedAt) || m.Launch.known() && !m.Launch.is(v.nextLaunch(m)))
+	return m.stopped() && (v.passed(backoff(m.Streak, maxRestartPause), m.StartedAt) || m.Launch.known() && !m.Launch.is(v.nextLaunch(m)))
 }
 
 // expelUnstarted undoes an add that no instance will follow: one that committed late, or was made by hand.
@@ -187,7 +187,7 @@ func (v *view) grow() []step {
 	}
 	newcomers := v.members.with(Joining, Learner)
 	if len(newcomers) == 0 {
-		if failed := v.record.FailedJoins; !v.passed(pause(failed.Count+1, maxJoinPause), failed.LastAt) {
+		if failed := v.record.FailedJoins; !v.passed(backoff(failed.Count+1, maxJoinPause), failed.LastAt) {
 			return nil
 		}
 		return []step{{verb: create}}
@@ -233,8 +233,8 @@ func (v *view) peersOf(joiner *member) []string {
 	return peers
 }
 
-// pause is how long after the last of so many tries the next may come. The first few are prompt.
-func pause(tries int, limit time.Duration) time.Duration {
+// backoff is how long after the last of so many tries the next may come. The first few are prompt.
+func backoff(tries int, limit time.Duration) time.Duration {
 	if tries < maxAttempts {
 		return 0
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/operon-dev/operon/effect"
+	"github.com/operon-dev/operon/internal/pause"
 )
 
 // Each caller measures these on its own clock, so clocks need not agree on the time, only roughly on its pace.
@@ -86,7 +87,7 @@ func (p *pass) underLease(ctx context.Context, store Store) (Status, error) {
 		}
 	}
 	heartbeat.Go(func() {
-		for sleep(ctx, renewLeaseEvery) {
+		for pause.For(ctx, renewLeaseEvery) {
 			// If it goes on failing, the lease lapses.
 			_ = t.renew(ctx)
 		}
@@ -202,14 +203,4 @@ func (c *Cluster) release(ctx context.Context) error {
 		}
 		return nil
 	})
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return ctx.Err() == nil
-	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/operon-dev/operon/effect"
 	"github.com/operon-dev/operon/instance"
+	"github.com/operon-dev/operon/internal/pause"
 )
 
 // A commons is what rivals share: a record, and one instance that ends as soon as it starts, so there is always work.
@@ -216,7 +217,7 @@ func TestLongStepLastsOnlyWhileTheLeaseIsRenewed(t *testing.T) {
 			}
 			a.duringStart = func(ctx context.Context) error {
 				begun.Store(true)
-				sleep(ctx, time.Minute)
+				pause.For(ctx, time.Minute)
 				return ctx.Err()
 			}
 			var standby sync.WaitGroup

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/operon-dev/operon/instance"
+	"github.com/operon-dev/operon/internal/pause"
 	"github.com/operon-dev/operon/internal/pki"
 )
 
@@ -181,7 +182,7 @@ func (p *pass) isolate(ctx context.Context, inst instance.Instance, server build
 	s = survivor{name: inst.Name, endpoint: "https://" + inst.Addresses[clientPort].Advertise, etcd: api{tls: config, dial: p.dialer()}}
 	ctx, cancel := context.WithTimeoutCause(ctx, survivorTimeout, fmt.Errorf("it did not answer within %v", survivorTimeout))
 	defer cancel()
-	for sleep(ctx, inMotion) {
+	for pause.For(ctx, inMotion) {
 		if r := s.etcd.probe(ctx, s.endpoint); r.healthy() {
 			if s.revision = r.revision; r.suspect() {
 				return s, "its data is corrupt", nil

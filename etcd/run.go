@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/operon-dev/operon/internal/pause"
 )
 
 // releaseTimeout bounds the giving up of the lease. If that fails, the lease runs out.
@@ -35,11 +37,11 @@ func (c *Cluster) Run(ctx context.Context, report func(Status, error)) {
 		}
 		switch {
 		case errors.Is(err, ErrConflict):
-			sleep(ctx, afterStep)
+			pause.For(ctx, afterStep)
 		case err != nil:
-			sleep(ctx, atRest)
+			pause.For(ctx, atRest)
 		default:
-			sleep(ctx, cmp.Or(status.RetryAfter, atRest))
+			pause.For(ctx, cmp.Or(status.RetryAfter, atRest))
 		}
 	}
 	backups.stop()
@@ -178,7 +180,7 @@ func (c *chore) keep(ctx context.Context, wanted bool, work func(context.Context
 	} else if c.cancel == nil {
 		ctx, c.cancel = context.WithCancel(ctx)
 		c.running.Go(func() {
-			for sleep(ctx, atRest) {
+			for pause.For(ctx, atRest) {
 				work(ctx)
 			}
 		})

@@ -52,7 +52,7 @@ func (f Failure) retryAt(now time.Time) time.Time {
 	if f.At.After(now) {
 		return now
 	}
-	return f.At.Add(pause(f.Count, maxRetryPause))
+	return f.At.Add(backoff(f.Count, maxRetryPause))
 }
 
 func (b BackupPolicy) validate() error {

@@ -19,6 +19,7 @@ import (
 	"github.com/operon-dev/operon/etcd"
 	"github.com/operon-dev/operon/etcd/internal/model"
 	"github.com/operon-dev/operon/instance"
+	"github.com/operon-dev/operon/internal/pause"
 )
 
 var errTimedOut = status.Error(codes.DeadlineExceeded, "timed out")
@@ -41,7 +42,7 @@ const maxLatency = 20 * time.Millisecond
 // read makes a call that changes nothing.
 func read(ctx context.Context, what string, do func() error) error {
 	p := passOf(ctx)
-	if !sleep(ctx, p.latency(p.name+what, maxLatency)) {
+	if !pause.For(ctx, p.latency(p.name+what, maxLatency)) {
 		return status.FromContextError(ctx.Err()).Err()
 	}
 	fails := false
@@ -72,7 +73,7 @@ func change(ctx context.Context, what string, do func(context.Context) error) er
 		return status.FromContextError(ctx.Err()).Err()
 	}
 	p.world.Look(func() { p.checkCall(ctx, what) })
-	if !sleep(ctx, p.latency(p.name+what, maxLatency)) {
+	if !pause.For(ctx, p.latency(p.name+what, maxLatency)) {
 		return status.FromContextError(ctx.Err()).Err()
 	}
 	fate, delay := none, time.Duration(0)
@@ -107,7 +108,7 @@ func change(ctx context.Context, what string, do func(context.Context) error) er
 
 // deliver makes a call after a delay, whatever has become of its caller.
 func (p *simPass) deliver(delay time.Duration, what string, do func(context.Context) error) error {
-	if !sleep(p.ctx, delay) {
+	if !pause.For(p.ctx, delay) {
 		return errTimedOut
 	}
 	ctx, cancel := context.WithTimeout(context.WithValue(context.WithValue(p.ctx, passKey{}, p), lateKey{}, true), 7*time.Second)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/operon-dev/operon/effect"
 	"github.com/operon-dev/operon/etcd"
+	"github.com/operon-dev/operon/internal/pause"
 )
 
 // maxPasses ends a run that would go on for ever.
@@ -59,9 +60,9 @@ func (o *operator) run() {
 		o.world.Look(func() { o.kill = kill })
 		o.live(life)
 		kill()
-		sleep(o.ctx, o.latency(o.name, time.Millisecond))
+		pause.For(o.ctx, o.latency(o.name, time.Millisecond))
 		o.world.Look(func() { down = max(time.Until(o.absentUntil), 0) + o.between(10*time.Millisecond, time.Minute) })
-		sleep(o.ctx, down)
+		pause.For(o.ctx, down)
 	}
 }
 
@@ -95,7 +96,7 @@ func (o *operator) live(life context.Context) {
 		o.world.Look(func() { spec = o.spec })
 		status, err := cluster.Reconcile(context.WithValue(life, passKey{}, p), spec)
 		// One event may end the passes of two operators.
-		if !sleep(life, o.latency(o.name, time.Millisecond)) {
+		if !pause.For(life, o.latency(o.name, time.Millisecond)) {
 			return
 		}
 		if len(status.Actions) > 0 && status.State != etcd.Stalled {
@@ -118,7 +119,7 @@ func (o *operator) live(life context.Context) {
 		case <-timer.C:
 		case <-o.nudge:
 			idle = 0
-			sleep(life, o.latency(o.name, 2*time.Second))
+			pause.For(life, o.latency(o.name, 2*time.Second))
 		}
 		timer.Stop()
 	}

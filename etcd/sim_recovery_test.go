@@ -11,6 +11,7 @@ import (
 
 	"github.com/operon-dev/operon/etcd"
 	"github.com/operon-dev/operon/etcd/internal/model"
+	"github.com/operon-dev/operon/internal/pause"
 )
 
 // recoveryShare is small because etcd's own restore runs, on real files.
@@ -92,7 +93,7 @@ func (s *simulation) askRestore(*model.Node) {
 
 // help does the long work that Reconcile leaves to its caller.
 func (o *operator) help(life context.Context, cluster *etcd.Cluster) {
-	for wait := time.Second; sleep(life, wait+o.latency(o.name, wait)); wait = min(wait*3/2, time.Minute) {
+	for wait := time.Second; pause.For(life, wait+o.latency(o.name, wait)); wait = min(wait*3/2, time.Minute) {
 		ctx := context.WithValue(life, passKey{}, &simPass{operator: o, began: time.Now()})
 		var asked rescue
 		var spec etcd.Spec

@@ -11,6 +11,7 @@ import (
 
 	"github.com/operon-dev/operon/etcd"
 	"github.com/operon-dev/operon/etcd/internal/model"
+	"github.com/operon-dev/operon/internal/pause"
 )
 
 // A simulation is one run: a cluster is made, suffers some faults, and is then left in peace.
@@ -114,21 +115,21 @@ func (s *simulation) run() {
 		s.comeToRest()
 		var absence time.Duration
 		s.world.Look(func() { absence = s.neglect() })
-		sleep(s.ctx, absence)
+		pause.For(s.ctx, absence)
 	}
 	var count int
 	s.world.Look(func() { s.stormy, count = true, 1+s.rand.IntN(8) })
 	for range count {
 		var gap time.Duration
 		s.world.Look(func() { gap = s.between(20*time.Millisecond, time.Minute) })
-		if !sleep(s.ctx, gap) {
+		if !pause.For(s.ctx, gap) {
 			return
 		}
 		s.world.Do(s.strike)
 	}
 	var tail time.Duration
 	s.world.Look(func() { tail = s.between(time.Second, 10*time.Minute) })
-	sleep(s.ctx, tail)
+	pause.For(s.ctx, tail)
 	s.world.Do(s.calm)
 	s.comeToRest()
 	s.world.Look(func() { s.seen["end "+s.verdict()] = true })
@@ -174,14 +175,3 @@ func (s *simulation) between(least, most time.Duration) time.Duration {
 }
 
 func pick[T any](s *simulation, from ...T) T { return from[s.rand.IntN(len(from))] }
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-	case <-timer.C:
-	}
-	return ctx.Err() == nil
-}

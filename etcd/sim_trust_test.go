@@ -9,6 +9,7 @@ import (
 
 	"github.com/operon-dev/operon/etcd"
 	"github.com/operon-dev/operon/etcd/internal/model"
+	"github.com/operon-dev/operon/internal/pause"
 )
 
 const (
@@ -104,7 +105,7 @@ func (s *simulation) inherit() {
 	time.Sleep(time.Minute)
 	s.world.Do(func() { s.founded, s.offered = true, slices.Clone(names) })
 	s.tasks.Go(func() {
-		for len(names) > 0 && sleep(s.ctx, 40*time.Second+s.latency("owner", time.Second)) {
+		for len(names) > 0 && pause.For(s.ctx, 40*time.Second+s.latency("owner", time.Second)) {
 			s.world.Do(keep)
 		}
 	})

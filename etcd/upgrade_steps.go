@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/operon-dev/operon/instance"
+	"github.com/operon-dev/operon/internal/pause"
 )
 
 // watchEvery is how often a pass that takes a snapshot checks whether it has better things to do.
@@ -48,7 +49,7 @@ func (p *pass) backUpFirst(ctx context.Context, s step) error {
 	watched, cancel := context.WithCancelCause(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		for sleep(watched, watchEvery) {
+		for pause.For(watched, watchEvery) {
 			if now, err := p.intactCount(watched); err == nil && now < before {
 				cancel(errMemberEnded)
 			}

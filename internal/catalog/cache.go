@@ -55,5 +55,5 @@ func (c cache) save(all map[string]*findings) {
 		return
 	}
 	sum := sha256.Sum256(data.Bytes())
-	_ = renameio.WriteFile(c.file, append(sum[:], data.Bytes()...), 0o600)
+	_ = renameio.WriteFile(c.file, append(sum[:], data.Bytes()...), 0o600, renameio.WithTempDir(filepath.Dir(c.file)))
 }

@@ -15,7 +15,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/operon-dev/operon/internal/driver"
+	"github.com/operon-dev/operon/internal/fsync"
 	"github.com/operon-dev/operon/internal/updir"
 )
 
@@ -71,7 +71,7 @@ func (p *plane) startEtcd(ctx context.Context) (string, error) {
 	}
 	if unfinished {
 		server.Server.Backend().ForceCommit()
-		err = errors.Join(os.Remove(filepath.Join(config.Dir, firstStartMark)), driver.Sync(config.Dir))
+		err = errors.Join(os.Remove(filepath.Join(config.Dir, firstStartMark)), fsync.Path(config.Dir))
 	}
 	return address.String(), err
 }

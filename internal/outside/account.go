@@ -132,7 +132,7 @@ func (s *Site) writeToken(ctx context.Context) (due time.Time, err error) {
 		return due, fmt.Errorf("get a token for service account %s: %w", s.name(), err)
 	}
 	life := min(tokenLifetime, max(time.Until(request.Status.ExpirationTimestamp.Time), 2*renewalCheck))
-	return time.Now().Round(0).Add(life / 2), renameio.WriteFile(s.tokenFile(), []byte(request.Status.Token), 0o600)
+	return time.Now().Round(0).Add(life / 2), renameio.WriteFile(s.tokenFile(), []byte(request.Status.Token), 0o600, renameio.WithTempDir(filepath.Dir(s.tokenFile())))
 }
 
 // renewToken keeps the token's file fresh until the Site is closed. Clients read it again every minute.

@@ -18,6 +18,7 @@ import (
 	"github.com/operon-dev/operon/etcd"
 	"github.com/operon-dev/operon/etcd/backup"
 	"github.com/operon-dev/operon/instance"
+	"github.com/operon-dev/operon/internal/pause"
 )
 
 // ErrHasData refuses a restore over a cluster's data that nobody agreed to.
@@ -133,7 +134,7 @@ func (s *site) await(ctx context.Context, id string, keeper *supervisor, c *Conf
 	})
 
 	var last etcd.Status
-	for sleep(ctx, watchEvery) {
+	for pause.For(ctx, watchEvery) {
 		seen, err := s.cluster.Observe(ctx)
 		switch {
 		case err != nil:

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/operon-dev/operon/etcd"
+	"github.com/operon-dev/operon/internal/pause"
 )
 
 const (
@@ -173,7 +174,7 @@ func (s *supervisor) followEdits(ctx context.Context) {
 	var previous *Config
 	var previousFault, toldFault string
 	var retryAt time.Time
-	for sleep(ctx, rereadEvery) {
+	for pause.For(ctx, rereadEvery) {
 		c, err := Load(s.site.path)
 		steady := reflect.DeepEqual(c, previous) && faultOf(err) == previousFault
 		if previous, previousFault = c, faultOf(err); !steady {
@@ -205,15 +206,6 @@ func faultOf(err error) string {
 		return ""
 	}
 	return err.Error()
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }
 
 // Stop stops the members and keeps their data. It refuses while a process keeps the cluster.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/operon-dev/operon/internal/driver"
+	"github.com/operon-dev/operon/internal/fsync"
 )
 
 const (
@@ -31,7 +31,7 @@ func WriteFile(path string, data []byte) error {
 	if err := renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(folder)); err != nil {
 		return err
 	}
-	return driver.Sync(folder)
+	return fsync.Path(folder)
 }
 
 // isDraft reports whether a name is one that renameio gives a file while it writes it.

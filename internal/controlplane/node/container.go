@@ -12,6 +12,7 @@ import (
 	"github.com/operon-dev/operon/internal/controlplane/images"
 	"github.com/operon-dev/operon/internal/controlplane/podfiles"
 	"github.com/operon-dev/operon/internal/controlplane/probes"
+	"github.com/operon-dev/operon/internal/pause"
 )
 
 const (
@@ -66,7 +67,7 @@ func (c *container) end(how corev1.ContainerStateTerminated) {
 // run runs the container as often as its restart policy says, or until ctx ends.
 func (c *container) run(ctx context.Context) {
 	var backOff time.Duration
-	for c.status().State.Terminated == nil && sleep(ctx, backOff) {
+	for c.status().State.Terminated == nil && pause.For(ctx, backOff) {
 		image, ok := c.awaitImage(ctx)
 		if !ok {
 			return
@@ -98,7 +99,7 @@ func (c *container) awaitImage(ctx context.Context) (images.Program, bool) {
 			return image, ctx.Err() == nil
 		}
 		c.wait("ErrImagePull", err.Error())
-		sleep(ctx, pause)
+		pause.For(ctx, pause)
 	}
 }
 
@@ -116,7 +117,7 @@ func (c *container) awaitProgram(ctx context.Context, image images.Program) (ins
 		if pause > firstRecheck && ctx.Err() == nil { // the first failure may be a cache's lag
 			c.wait("CreateContainerConfigError", err.Error())
 		}
-		sleep(ctx, pause)
+		pause.For(ctx, pause)
 	}
 	return instance.Program{}, false
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/operon-dev/operon/instance"
 	"github.com/operon-dev/operon/internal/controlplane/podfiles"
+	"github.com/operon-dev/operon/internal/pause"
 )
 
 // refreshInterval is how often volumes are looked at though nothing has changed, for the sake of their tokens.
@@ -69,7 +70,7 @@ func (e *execution) runPod(ctx context.Context) {
 		if ctx.Err() == nil {
 			e.container(0).wait("CreatePodError", err.Error())
 		}
-		if !sleep(ctx, retryPause) {
+		if !pause.For(ctx, retryPause) {
 			return
 		}
 	}
@@ -131,13 +132,4 @@ func (e *execution) refreshVolumes(ctx context.Context) {
 			klog.FromContext(ctx).Info("Cannot refresh volumes", "pod", klog.KObj(pod), "err", err)
 		}
 	}
-}
-
-// sleep reports whether ctx outlasted the pause.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(pause):
-	}
-	return ctx.Err() == nil
 }

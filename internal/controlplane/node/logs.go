@@ -16,6 +16,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apiserver/pkg/util/flushwriter"
+
+	"github.com/operon-dev/operon/internal/pause"
 )
 
 const followInterval = 100 * time.Millisecond
@@ -139,7 +141,7 @@ func (f *follower) Read(p []byte) (int, error) {
 		if err := f.catchUp(); err != nil {
 			return 0, err
 		}
-		if !sleep(f.ctx, followInterval) {
+		if !pause.For(f.ctx, followInterval) {
 			return 0, f.ctx.Err()
 		}
 	}

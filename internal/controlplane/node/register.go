@@ -11,12 +11,13 @@ import (
 	kubeversion "k8s.io/component-base/version"
 	"k8s.io/klog/v2"
 
+	"github.com/operon-dev/operon/internal/pause"
 	"github.com/operon-dev/operon/internal/version"
 )
 
 // registerPatiently tries until it succeeds or ctx ends.
 func (n *Node) registerPatiently(ctx context.Context) {
-	for err := n.register(ctx); err != nil && sleep(ctx, retryPause); err = n.register(ctx) {
+	for err := n.register(ctx); err != nil && pause.For(ctx, retryPause); err = n.register(ctx) {
 		klog.FromContext(ctx).Info("Trying again to register the Node", "err", err)
 	}
 }

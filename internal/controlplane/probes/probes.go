@@ -15,6 +15,8 @@ import (
 	"k8s.io/kubernetes/pkg/probe"
 	httpprobe "k8s.io/kubernetes/pkg/probe/http"
 	tcpprobe "k8s.io/kubernetes/pkg/probe/tcp"
+
+	"github.com/operon-dev/operon/internal/pause"
 )
 
 // Until a program first answers it is asked often, and ever less so, to be seen as ready the moment that it is.
@@ -85,7 +87,7 @@ func (p *Prober) Run(ctx context.Context) error {
 		<-ctx.Done()
 		return nil
 	}
-	sleep(ctx, time.Until(began.Add(seconds(liveness.InitialDelaySeconds))))
+	pause.For(ctx, time.Until(began.Add(seconds(liveness.InitialDelaySeconds))))
 	return unlessEnded(ctx, fmt.Errorf("liveness probe failed: %w", p.awaitStreak(ctx, liveness, false, liveness.FailureThreshold)))
 }
 
@@ -110,7 +112,7 @@ func (p *Prober) watchReadiness(ctx context.Context, began time.Time) {
 
 // awaitFirst returns nil once the probe has passed, or its last failure when the time allowed, if any, is over.
 func (p *Prober) awaitFirst(ctx context.Context, spec *corev1.Probe, began time.Time, allowed time.Duration) error {
-	for pause := time.Until(began.Add(seconds(spec.InitialDelaySeconds))); sleep(ctx, pause); {
+	for pause := time.Until(began.Add(seconds(spec.InitialDelaySeconds))); pause.For(ctx, pause); {
 		if err := p.check(ctx, spec); err == nil || (allowed > 0 && time.Since(began) > allowed) {
 			return err
 		}
@@ -122,7 +124,7 @@ func (p *Prober) awaitFirst(ctx context.Context, spec *corev1.Probe, began time.
 // awaitStreak probes once a period until the probe has passed, or failed, so many times running. It returns the last result.
 func (p *Prober) awaitStreak(ctx context.Context, spec *corev1.Probe, passing bool, times int32) (last error) {
 	for streak := int32(0); streak < times; {
-		if !sleep(ctx, seconds(spec.PeriodSeconds)) {
+		if !pause.For(ctx, seconds(spec.PeriodSeconds)) {
 			return ctx.Err()
 		}
 		if last = p.check(ctx, spec); (last == nil) == passing {
@@ -164,15 +166,6 @@ func ask(ctx context.Context, spec *corev1.Probe, address netip.AddrPort) (probe
 }
 
 func seconds(n int32) time.Duration { return time.Duration(n) * time.Second }
-
-// sleep reports whether ctx outlasted the pause.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(pause):
-	}
-	return ctx.Err() == nil
-}
 
 func unlessEnded(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
