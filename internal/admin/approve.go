@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -99,15 +98,10 @@ func approvalOf(plan *v1alpha1.InstallPlan, sub *v1alpha1.Subscription) Change {
 
 // writeApproval approves a plan unless it has been withdrawn, or is no longer for what it was when it was read.
 func writeApproval(ctx context.Context, writer client.Writer, plan client.Object) error {
-	type operation struct {
-		Op    string `json:"op"`
-		Path  string `json:"path"`
-		Value any    `json:"value"`
-	}
 	operations := []operation{{"test", "/metadata/uid", plan.GetUID()}}
 	for _, name := range []string{olm.ReleaseAnnotation, olm.MovesAnnotation} {
 		if value, has := plan.GetAnnotations()[name]; has {
-			operations = append(operations, operation{"test", "/metadata/annotations/" + strings.ReplaceAll(name, "/", "~1"), value})
+			operations = append(operations, operation{"test", annotationPath(name), value})
 		}
 	}
 	patch, err := json.Marshal(append(operations, operation{"add", "/spec/approved", true}))

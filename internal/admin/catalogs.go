@@ -36,8 +36,12 @@ type Catalog struct {
 // distant reports whether the manager can read the catalog, and this machine cannot.
 func (c Catalog) distant() bool { return c.index == nil && c.State == olm.CatalogReady }
 
+// source has no Catalog if it could not be opened.
+func (c Catalog) source() resolve.Source {
+	return resolve.Source{Name: c.Name, Namespace: c.Namespace, Priority: c.priority, Catalog: c.index}
+}
+
 // Catalogs opens the global catalogs and those of a namespace, which may be empty. One that cannot be opened has an Error.
-// This is the only place where the commands read a catalog.
 func (a *Admin) Catalogs(ctx context.Context, namespace string) ([]Catalog, error) {
 	former, err := cluster.FormerCatalogNamespace(ctx, a.client)
 	if unlessForbidden(err) != nil {
@@ -57,6 +61,10 @@ func (a *Admin) Catalogs(ctx context.Context, namespace string) ([]Catalog, erro
 		}
 		objects = append(objects, list.Items...)
 	}
+	return a.openCatalogs(ctx, objects)
+}
+
+func (a *Admin) openCatalogs(ctx context.Context, objects []v1alpha1.CatalogSource) ([]Catalog, error) {
 	catalogs := make([]Catalog, len(objects))
 	var opening errgroup.Group
 	opening.SetLimit(8) // most of the time goes in waiting for servers
@@ -102,7 +110,7 @@ func usable(catalogs []Catalog) (opened []resolve.Source, warnings []string) {
 		if c.index == nil {
 			warnings = append(warnings, fmt.Sprintf("catalog %s is left out: %s", c.Name, c.Error))
 		} else {
-			opened = append(opened, resolve.Source{Name: c.Name, Namespace: c.Namespace, Priority: c.priority, Catalog: c.index})
+			opened = append(opened, c.source())
 		}
 	}
 	return opened, warnings

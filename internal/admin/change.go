@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -50,6 +51,22 @@ type Change struct {
 
 func changeOf(verb string, object client.Object) Change {
 	return Change{Verb: verb, Object: refOf(object), object: object}
+}
+
+func updateOf(before, after client.Object) Change {
+	return Change{Verb: update, Object: refOf(after), object: after, before: before}
+}
+
+// An operation is one step of a JSON patch.
+type operation struct {
+	Op    string `json:"op"`
+	Path  string `json:"path"`
+	Value any    `json:"value"`
+}
+
+// annotationPath is the JSON pointer to an annotation, whose name can hold no tilde.
+func annotationPath(name string) string {
+	return "/metadata/annotations/" + strings.ReplaceAll(name, "/", "~1")
 }
 
 // write makes the change. One that turns out to have been made already counts as done.

@@ -286,9 +286,7 @@ func (plan *Installation) subscribe(existing *v1alpha1.Subscription, root resolv
 	if existing == nil {
 		plan.Changes = append(plan.Changes, changeOf(create, sub))
 	} else if !equality.Semantic.DeepEqual(sub, existing) {
-		change := changeOf(update, sub)
-		change.before = existing
-		plan.Changes = append(plan.Changes, change)
+		plan.Changes = append(plan.Changes, updateOf(existing, sub))
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -128,14 +127,9 @@ func lastGood(revisions []storedRevision, spec map[string]any, ready bool) (int6
 
 // write replaces the spec, unless someone has changed it since it was read. A new status is no obstacle.
 func (plan InstanceRollback) write(ctx context.Context, writer client.Writer) (*unstructured.Unstructured, error) {
-	type operation struct {
-		Op    string `json:"op"`
-		Path  string `json:"path"`
-		Value any    `json:"value"`
-	}
 	request := operation{"add", "/metadata/annotations", plan.wanted.GetAnnotations()}
 	if len(plan.live.GetAnnotations()) > 0 {
-		request = operation{"add", "/metadata/annotations/" + pointerEscapes.Replace(revision.RollbackAnnotation), plan.request()}
+		request = operation{"add", annotationPath(revision.RollbackAnnotation), plan.wanted.GetAnnotations()[revision.RollbackAnnotation]}
 	}
 	patch, err := json.Marshal([]operation{
 		{"test", "/metadata/uid", plan.live.GetUID()}, {"test", "/metadata/generation", plan.live.GetGeneration()},
@@ -153,12 +147,6 @@ func (plan InstanceRollback) write(ctx context.Context, writer client.Writer) (*
 		return nil, fmt.Errorf("update %s: %w", plan.Object, err)
 	}
 	return written, nil
-}
-
-var pointerEscapes = strings.NewReplacer("~", "~0", "/", "~1")
-
-func (plan InstanceRollback) request() string {
-	return plan.wanted.GetAnnotations()[revision.RollbackAnnotation]
 }
 
 // InstanceRolledBack is the result of an [InstanceRollback].

@@ -201,8 +201,7 @@ func (m *Move) noteEdit(before *v1alpha1.Subscription) {
 	if equality.Semantic.DeepEqual(was, now) {
 		return
 	}
-	change := changeOf(update, m.subscription)
-	change.before = before
+	change := updateOf(before, m.subscription)
 	m.Changes = append(m.Changes, change)
 	m.Edit = &Edit{Object: change.Object, Diff: editDiff(was, now), ManagedBy: applierOf(before)}
 	m.Warnings = append(m.Warnings, m.Edit.warnings()...)

@@ -42,9 +42,7 @@ func (a *Admin) PlanRepair(ctx context.Context, namespace, pkg string) (Repair, 
 	plan := Repair{Operator: operators[0], request: time.Now().UTC().Format(time.RFC3339Nano)}
 	asking := r.subscription().DeepCopy()
 	metav1.SetMetaDataAnnotation(&asking.ObjectMeta, olm.RepairAnnotation, plan.request)
-	change := changeOf(update, asking)
-	change.before = r.subscription()
-	plan.Changes = []Change{change}
+	plan.Changes = []Change{updateOf(r.subscription(), asking)}
 	return plan, a.rehearse(ctx, plan.Changes)
 }
 

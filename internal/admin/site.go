@@ -84,7 +84,7 @@ func (a *Admin) surveyCatalogs(ctx context.Context, s *site) error {
 	for _, c := range catalogs {
 		if c.index == nil {
 			// As for the manager, it keeps a dependency from being taken from a catalog that is ranked lower.
-			s.state.Sources = append(s.state.Sources, resolve.Source{Name: c.Name, Namespace: c.Namespace, Priority: c.priority})
+			s.state.Sources = append(s.state.Sources, c.source())
 		}
 		if c.distant() {
 			s.distant = append(s.distant, c)
