@@ -74,6 +74,6 @@ func printEtcdMembers(w io.Writer, members []standalone.Member) error {
 		}
 		rows = append(rows, []string{m.Name, role, healthy, m.Version, size, m.Host, m.Instance})
 	}
-	_, _ = fmt.Fprintln(w)
+	fmt.Fprintln(w)
 	return printTable(w, []string{"MEMBER", "ROLE", "HEALTHY", "VERSION", "SIZE", "HOST", "PID"}, rows)
 }

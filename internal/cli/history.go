@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"strconv"
 	"time"
 
@@ -64,11 +65,11 @@ func printHistory(cmd *cobra.Command, history admin.History) error {
 	}
 	for _, r := range history.Revisions {
 		if r.Message != "" {
-			printLines(w, "")
+			fmt.Fprintln(w)
 			say(w, "Revision %d: %s", r.Number, r.Message)
 		}
 		if !r.Repaired.IsZero() {
-			printLines(w, "")
+			fmt.Fprintln(w)
 			say(w, "Revision %d was last installed again at %s.", r.Number, r.Repaired.UTC().Format(time.RFC3339))
 		}
 	}

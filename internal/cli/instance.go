@@ -60,16 +60,16 @@ func printInstanceHistory(w io.Writer, history admin.InstanceHistory) error {
 	}
 	for _, r := range history.Revisions {
 		if r.Message != "" {
-			printLines(w, "")
+			fmt.Fprintln(w)
 			say(w, "Revision %d: %s", r.Number, r.Message)
 		}
 	}
 	if history.Message != "" {
-		printLines(w, "")
+		fmt.Fprintln(w)
 		say(w, "It is not Ready: %s", history.Message)
 	}
 	for _, c := range history.Comparisons {
-		printLines(w, "")
+		fmt.Fprintln(w)
 		if len(c.Differences) == 0 {
 			say(w, "From revision %d to %d nothing differs.", c.From, c.To)
 			continue

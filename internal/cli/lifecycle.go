@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -27,8 +28,12 @@ func (f *targetFlags) admin(ctx context.Context) (*admin.Admin, *target, error) 
 	if err != nil {
 		return nil, nil, err
 	}
-	a, err := admin.New(t.Config, sources.Opener{Builtin: operators.Catalog(), CacheDir: sources.DefaultCacheDir()})
+	a, err := t.admin()
 	return a, t, err
+}
+
+func (t *target) admin() (*admin.Admin, error) {
+	return admin.New(t.Config, sources.Opener{Builtin: operators.Catalog(), CacheDir: sources.DefaultCacheDir()})
 }
 
 // changeFlags are those of a command that changes a cluster and waits for the result.
@@ -60,7 +65,7 @@ func (f *changeFlags) limit(ctx context.Context) (context.Context, context.Cance
 // packageArgs accepts from one to most names of packages, none of them empty.
 func packageArgs(most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
-		if len(args) == 0 || args[0] == "" {
+		if len(args) == 0 || slices.Contains(args, "") {
 			return fmt.Errorf("name the package, as in: %s", cmd.UseLine())
 		}
 		return cobra.MaximumNArgs(most)(cmd, args)
@@ -69,7 +74,7 @@ func packageArgs(most int) cobra.PositionalArgs {
 
 // say writes one line. Much of what these commands print comes from bundles, so it is made safe for a terminal.
 func say(w io.Writer, format string, args ...any) {
-	_, _ = fmt.Fprintln(w, oneLine(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(w, oneLine(fmt.Sprintf(format, args...)))
 }
 
 // sayItem is say for an indented line.

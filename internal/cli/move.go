@@ -120,7 +120,7 @@ func printMove(w io.Writer, plan admin.Move) {
 	}
 	printDifferences(w, plan.Differences)
 	if plan.InstallPlan != "" && plan.Refusal(plan.Hops) == nil {
-		_, _ = fmt.Fprintln(w)
+		fmt.Fprintln(w)
 		say(w, "To approve just this: operon approve %s -n %s --plan %s", o.Package, o.Namespace, plan.InstallPlan)
 	}
 }
@@ -198,7 +198,7 @@ func printChanged(w io.Writer, differences []admin.Difference) (unchanged int) {
 		}
 		printLines(w, fmt.Sprintf("\n--- %s\n+++ %s\n%s", oneLine(from), oneLine(d.Object.String()), d.Diff))
 	}
-	_, _ = fmt.Fprintln(w)
+	fmt.Fprintln(w)
 	for _, line := range summary {
 		printLines(w, line)
 	}
@@ -207,7 +207,7 @@ func printChanged(w io.Writer, differences []admin.Difference) (unchanged int) {
 
 // printLines is say for text whose line breaks and indentation matter.
 func printLines(w io.Writer, text string) {
-	_, _ = fmt.Fprintln(w, strings.Map(func(r rune) rune {
+	fmt.Fprintln(w, strings.Map(func(r rune) rune {
 		if r != '\n' && unicode.IsControl(r) {
 			return ' '
 		}

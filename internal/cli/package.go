@@ -64,9 +64,7 @@ func (f *packageFlags) run(cmd *cobra.Command) error {
 	if err := made.Write(cmd.Context(), path); err != nil {
 		return err
 	}
-	for _, warning := range made.Warnings {
-		cmd.PrintErrln("Warning:", warning)
-	}
+	warn(cmd, made.Warnings)
 	_, err = fmt.Fprintln(cmd.OutOrStdout(), path)
 	return err
 }

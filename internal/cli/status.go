@@ -60,7 +60,7 @@ func printOverview(cmd *cobra.Command, status admin.Status) error {
 	}
 	for _, o := range status.Operators {
 		for _, remark := range remarksOn(o) {
-			_, _ = fmt.Fprintln(w)
+			fmt.Fprintln(w)
 			say(w, "%s in %s: %s", o.Package, o.Namespace, remark)
 		}
 	}
@@ -71,7 +71,7 @@ func printOverview(cmd *cobra.Command, status admin.Status) error {
 	for _, c := range status.Catalogs {
 		rows = append(rows, []string{c.Name, c.Namespace, c.State, strconv.Itoa(c.Packages), c.Source})
 	}
-	_, _ = fmt.Fprintln(w)
+	fmt.Fprintln(w)
 	if err := printTable(w, []string{"CATALOG", "NAMESPACE", "STATE", "PACKAGES", "SOURCE"}, rows); err != nil {
 		return err
 	}
@@ -120,7 +120,7 @@ func printOwnership(w io.Writer, o *admin.Ownership) {
 func printFields(w io.Writer, fields [][2]string) {
 	for _, field := range fields {
 		if field[1] != "" {
-			_, _ = fmt.Fprintf(w, "  %-14s%s\n", field[0]+":", oneLine(field[1]))
+			fmt.Fprintf(w, "  %-14s%s\n", field[0]+":", oneLine(field[1]))
 		}
 	}
 }
@@ -128,11 +128,11 @@ func printFields(w io.Writer, fields [][2]string) {
 func printCatalogProblems(w io.Writer, catalogs []admin.Catalog) {
 	for _, c := range catalogs {
 		if c.Error != "" {
-			_, _ = fmt.Fprintln(w)
+			fmt.Fprintln(w)
 			say(w, "Catalog %s cannot be read: %s", c.Name, c.Error)
 		}
 		if len(c.Problems) > 0 {
-			_, _ = fmt.Fprintln(w)
+			fmt.Fprintln(w)
 			say(w, "Problems in catalog %s:", c.Name)
 		}
 		for _, problem := range c.Problems {

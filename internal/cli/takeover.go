@@ -8,10 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/operon-dev/operon/internal/admin"
-	"github.com/operon-dev/operon/internal/catalog/sources"
 	"github.com/operon-dev/operon/internal/takeover"
-	"github.com/operon-dev/operon/operators"
 )
 
 // listedPerPart is how many of the objects that are cleared together are named. Copies may be thousands.
@@ -42,7 +39,7 @@ func lookAtOLM(ctx context.Context, t *target, dryRun bool) (*olmReport, error) 
 	if !dryRun || !plan.Due {
 		return report, nil
 	}
-	a, err := admin.New(t.Config, sources.Opener{Builtin: operators.Catalog(), CacheDir: sources.DefaultCacheDir()})
+	a, err := t.admin()
 	if err == nil {
 		report.Upgrades, err = a.UpgradesAfter(ctx, plan)
 	}

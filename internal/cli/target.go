@@ -54,7 +54,7 @@ type target struct {
 }
 
 // announce names the cluster. A command calls it, with stderr, before it changes anything.
-func (t *target) announce(w io.Writer) { _, _ = fmt.Fprintln(w, "Target:", t.description) }
+func (t *target) announce(w io.Writer) { fmt.Fprintln(w, "Target:", t.description) }
 
 // connect chooses the cluster and checks that it answers.
 func (f *targetFlags) connect(ctx context.Context) (*target, error) {
