@@ -137,10 +137,7 @@ func (p *pass) health(children []*unstructured.Unstructured) error {
 
 // deleteObjects is for a release with hooks that run once its objects are gone. Otherwise they go with the instance.
 func (p *pass) deleteObjects(ctx context.Context, plan *plan) error {
-	var hooks []*unstructured.Unstructured
-	for _, hook := range hooksFor(plan.Hooks, render.PostDelete) {
-		hooks = append(hooks, hook.Object)
-	}
+	hooks := hookObjects(plan.Hooks, render.PostDelete)
 	var going error
 	for _, object := range slices.Backward(plan.Objects) {
 		live, err := p.children.Get(ctx, object)

@@ -42,6 +42,13 @@ func hooksFor(objects []*unstructured.Unstructured, event render.Event) (hooks [
 	return hooks
 }
 
+func hookObjects(objects []*unstructured.Unstructured, event render.Event) (found []*unstructured.Unstructured) {
+	for _, hook := range hooksFor(objects, event) {
+		found = append(found, hook.Object)
+	}
+	return found
+}
+
 // runs is true of the hooks that are waited for. Any other has succeeded once it is applied.
 func runs(hook *unstructured.Unstructured) bool {
 	return kindOf(hook) == "Job.batch" || kindOf(hook) == "Pod"

@@ -151,10 +151,7 @@ func (p *pass) takenByNext(ctx context.Context, served *revision.Entry) (func(*u
 		if err != nil {
 			return nil, err
 		}
-		taken = slices.Clone(next.CRDs)
-		for _, hook := range hooksFor(next.Hooks, hookEvents[next.Cause].before) {
-			taken = append(taken, hook.Object)
-		}
+		taken = slices.Concat(next.CRDs, hookObjects(next.Hooks, hookEvents[next.Cause].before))
 	}
 	return func(object *unstructured.Unstructured) bool { return holds(taken, object) }, nil
 }
@@ -177,10 +174,7 @@ func (p *pass) finalize(ctx context.Context) error {
 		return err
 	}
 	// Only the hooks are applied, so only they and what they may use are judged. A Secret that the rest borrowed may be gone.
-	var hooks []*unstructured.Unstructured
-	for _, hook := range slices.Concat(hooksFor(stored.Hooks, render.PreDelete), hooksFor(stored.Hooks, render.PostDelete)) {
-		hooks = append(hooks, hook.Object)
-	}
+	hooks := slices.Concat(hookObjects(stored.Hooks, render.PreDelete), hookObjects(stored.Hooks, render.PostDelete))
 	if len(hooks) == 0 {
 		return nil
 	}

@@ -42,6 +42,7 @@ func (f *findings) survey(ctx context.Context, release *render.Release) error {
 	templates := templatesOf(source)
 	apis := builtInAPIs()
 	for _, text := range templates {
+		f.hasClusterRoles = f.hasClusterRoles || strings.Contains(text, "ClusterRole")
 		for _, match := range asksForAPI.FindAllStringSubmatch(text, -1) {
 			apis = append(apis, match[1])
 		}
@@ -54,9 +55,6 @@ func (f *findings) survey(ctx context.Context, release *render.Release) error {
 		if objects, _, err := f.renderSample(ctx, release, render.Input{APIVersions: apis, Values: switchedOn(source, isSwitch), IsUpgrade: true}); err == nil {
 			f.note(objects, "an option")
 		}
-	}
-	for _, file := range slices.Sorted(maps.Keys(templates)) {
-		f.hasClusterRoles = f.hasClusterRoles || strings.Contains(templates[file], "ClusterRole")
 	}
 	for _, file := range slices.Sorted(maps.Keys(templates)) {
 		if !strings.Contains(file, "templates/tests/") && !strings.HasSuffix(file, "NOTES.txt") {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/json"
@@ -27,8 +26,6 @@ type stored struct {
 	Version int    `json:"version"`
 	Info    struct {
 		Status string `json:"status"`
-		// LastDeployed is text, since Helm 3 writes "" for no time.
-		LastDeployed string `json:"last_deployed"`
 	} `json:"info"`
 	Chart struct {
 		Metadata struct {
@@ -66,7 +63,6 @@ func decode(secret *corev1.Secret) (*Release, error) {
 		Namespace: secret.Namespace, Name: s.Name, Revision: s.Version, Status: s.Info.Status,
 		Chart: s.Chart.Metadata.Name, Version: s.Chart.Metadata.Version, Values: s.Config, Manifest: s.Manifest,
 	}
-	release.Deployed, _ = time.Parse(time.RFC3339, s.Info.LastDeployed)
 	for _, hook := range s.Hooks {
 		release.Hooks = append(release.Hooks, hook.Manifest)
 	}

@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -45,8 +44,6 @@ type Release struct {
 	Revision int
 	// Status is Helm's word for the outcome. See [Release.Settled].
 	Status string
-	// Deployed is when the revision was made.
-	Deployed time.Time
 	// Chart and Version are those of Chart.yaml.
 	Chart, Version string
 	// Values are those that the user gave, without the chart's defaults. A whole number is an int64.
