@@ -80,8 +80,11 @@ func instrument(text string) string {
 		case "else", "break", "continue", "template":
 		default:
 			if !assigns(tokens) {
-				// A pipeline may end in a bar already.
-				pieces[len(pieces)-2] = strings.TrimSuffix(strings.TrimRight(pieces[len(pieces)-2], " \t"), "|") + " | _print"
+				pipeline := &pieces[len(pieces)-2]
+				if !strings.HasSuffix(strings.TrimSpace(*pipeline), "|") { // It may end in a bar already.
+					*pipeline += " |"
+				}
+				*pipeline += " _print"
 			}
 		}
 	}
