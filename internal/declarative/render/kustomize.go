@@ -1,6 +1,7 @@
 package render
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -9,54 +10,92 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"testing/fstest"
 
+	"k8s.io/utils/lru"
 	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/kustomize/api/krusty"
+	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
 	"github.com/operon-dev/operon/internal/manifest"
 )
 
-// kustomizing is held during a build, because kustomize keeps its OpenAPI schema in a global.
-var kustomizing sync.Mutex
+var (
+	// kustomizing is held during a build, because kustomize keeps its OpenAPI schema in a global.
+	kustomizing sync.Mutex
+	// builds holds recent results by a digest of their files. Each build prints kustomize's warnings to the
+	// process's stderr, which no setting stops, and one command may load a release several times.
+	builds = lru.New(16)
+)
 
 // buildKustomization builds the top folder, in memory, with the built-in generators and transformers only.
-func buildKustomization(files fs.FS) (_ []object, err error) {
+func buildKustomization(files fs.FS) ([]object, error) {
 	tree, err := readTree(files, func(_ string, info fs.FileInfo) bool { return info.Name() == ".git" })
 	if err != nil {
 		return nil, err
 	}
 	survey := &kustomizeSurvey{files: files, tree: tree, visited: map[string]bool{}, surveyed: map[[2]string]bool{}}
 	top := survey.kustomizationIn(".")
-	if err := survey.file(top, "."); err != nil {
+	if err := survey.kustomization("."); err != nil {
 		return nil, err
 	}
-	const root = "/release/"
-	memory := filesys.MakeFsInMemory()
-	for name := range survey.visited {
-		if err := memory.WriteFile(root+name, tree[name]); err != nil {
-			return nil, manifest.FileError(name, err)
-		}
+	memory, digest := memoryDisk{filesys.MakeFsInMemory(), fstest.MapFS{}}, sha256.New()
+	for _, name := range slices.Sorted(maps.Keys(survey.visited)) {
+		memory.files[kustomizeRoot[1:]+name] = &fstest.MapFile{Data: tree[name]}
+		fmt.Fprintf(digest, "%q %x\n", name, sha256.Sum256(tree[name]))
 	}
+	text, err := kustomize(memory, string(digest.Sum(nil)))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %s", top, strings.ReplaceAll(err.Error(), kustomizeRoot, ""))
+	}
+	return parseObjects(top+" (as built)", text)
+}
 
+const kustomizeRoot = "/release/"
+
+// A memoryDisk answers the two calls by which a build reads. Kustomize's own, which it leaves empty, refuses
+// a name with a space or an accent.
+type memoryDisk struct {
+	filesys.FileSystem
+	// files are by their paths from the root.
+	files fstest.MapFS
+}
+
+func (d memoryDisk) ReadFile(name string) ([]byte, error) {
+	return d.files.ReadFile(path.Join(".", name))
+}
+
+func (d memoryDisk) CleanedAbs(name string) (filesys.ConfirmedDir, string, error) {
+	name = path.Join("/", name)
+	info, err := d.files.Stat(path.Join(".", name))
+	if err != nil || info.IsDir() {
+		return filesys.ConfirmedDir(name), "", err
+	}
+	return filesys.ConfirmedDir(path.Dir(name)), path.Base(name), nil
+}
+
+func kustomize(memory filesys.FileSystem, digest string) (text []byte, err error) {
 	kustomizing.Lock()
 	defer kustomizing.Unlock()
+	if earlier, found := builds.Get(digest); found {
+		return earlier.([]byte), nil
+	}
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%s: kustomize cannot build it: %v", top, cause)
+			err = fmt.Errorf("kustomize cannot build it: %v", cause)
 		}
 	}()
 	options := krusty.MakeDefaultOptions()
 	options.Reorder = krusty.ReorderOptionUnspecified // As the kustomize command has it.
-	built, err := krusty.MakeKustomizer(options).Run(memory, root)
+	built, err := krusty.MakeKustomizer(options).Run(memory, kustomizeRoot)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %s", top, strings.ReplaceAll(err.Error(), root, ""))
+		return nil, err
 	}
-	text, err := built.AsYaml()
-	if err != nil {
-		return nil, manifest.FileError(top, err)
+	if text, err = built.AsYaml(); err == nil {
+		builds.Add(digest, text)
 	}
-	return parseObjects(top+" (as built)", text)
+	return text, err
 }
 
 // A kustomizeSurvey follows every reference of a kustomization before kustomize does, since kustomize has no
@@ -79,7 +118,10 @@ const (
 	configuration                     // A plugin's configuration: a file, or YAML in place.
 )
 
-// referents is by lower-case name, since kustomize reads fields in any case.
+// folded returns a field's name in lower case. Kustomize reads one in any case, and to it even a long s is an s.
+func folded(field string) string { return strings.ToLower(strings.ToUpper(field)) }
+
+// referents is by folded name.
 var referents = map[string]referent{
 	"resources": base, "bases": base, "components": base,
 	"generators": configuration, "transformers": configuration, "validators": configuration,
@@ -102,6 +144,19 @@ func (s *kustomizeSurvey) kustomizationIn(folder string) string {
 		}
 	}
 	return ""
+}
+
+// kustomization surveys that of a folder, and gives it to kustomize as JSON, in which an unquoted tag such as 1.10 is text.
+func (s *kustomizeSurvey) kustomization(folder string) error {
+	name := s.kustomizationIn(folder)
+	if err := s.file(name, folder); err != nil {
+		return err
+	}
+	documents, err := manifest.Parse(name, s.tree[name])
+	if len(documents) > 0 {
+		s.tree[name], err = documents[0].JSON(types.Kustomization{})
+	}
+	return err
 }
 
 // file surveys a kustomization or a plugin's configuration, whose paths start at folder.
@@ -146,7 +201,7 @@ func (s *kustomizeSurvey) text(name, folder string, text []byte) error {
 }
 
 func (s *kustomizeSurvey) value(name, folder, field string, value any) error {
-	lower := strings.ToLower(field)
+	lower := folded(field)
 	if slices.Contains(openFields, lower) {
 		return nil
 	}
@@ -175,8 +230,8 @@ func (s *kustomizeSurvey) value(name, folder, field string, value any) error {
 }
 
 func (s *kustomizeSurvey) follow(name, folder, field, reference string) error {
-	kind := referents[strings.ToLower(field)]
-	if _, file, keyed := strings.Cut(reference, "="); keyed && strings.EqualFold(field, "files") {
+	kind := referents[folded(field)]
+	if _, file, keyed := strings.Cut(reference, "="); keyed && folded(field) == "files" {
 		reference = file
 	}
 	target := path.Join(folder, reference)
@@ -204,5 +259,5 @@ func (s *kustomizeSurvey) follow(name, folder, field, reference string) error {
 	case kind != base:
 		return fmt.Errorf("%s: %s: %s is a folder; name its files", name, field, target)
 	}
-	return s.file(s.kustomizationIn(target), target)
+	return s.kustomization(target)
 }
