@@ -139,18 +139,17 @@ func findChart(ctx context.Context, request Request) (t *tree, err error) {
 	return t, t.addDependencies(ctx, nil, 0)
 }
 
-// onDisk returns the folder of a file that the user has named, who may well do so by a link, and its name there.
-func onDisk(file string) (fs.FS, string, error) {
+// readFromDisk reads a file that the user has named, who may well do so by a link.
+func readFromDisk(file string, limit int64) ([]byte, error) {
 	target, err := filepath.EvalSymlinks(file)
-	return os.DirFS(filepath.Dir(target)), filepath.Base(target), err
-}
-
-func readArchive(file string) (*tree, error) {
-	folder, name, err := onDisk(file)
 	if err != nil {
 		return nil, err
 	}
-	packed, err := readFile(folder, name, maxArchiveSize)
+	return readFile(os.DirFS(filepath.Dir(target)), filepath.Base(target), limit)
+}
+
+func readArchive(file string) (*tree, error) {
+	packed, err := readFromDisk(file, maxArchiveSize)
 	if err != nil {
 		return nil, err
 	}
@@ -163,7 +162,7 @@ func chartInFolder(ctx context.Context, root, dir string, depth int) (*tree, err
 	if _, err := fs.Stat(files, chartFile); errors.Is(err, fs.ErrNotExist) {
 		return nil, errNoChart
 	}
-	text, err := readFile(files, ignore.HelmIgnore, maxArchiveSize)
+	text, err := manifest.ReadText(files, ignore.HelmIgnore)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}

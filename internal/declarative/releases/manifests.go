@@ -16,6 +16,7 @@ import (
 
 	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/kustomize/api/krusty/localizer"
+	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
 	"github.com/operon-dev/operon/internal/manifest"
@@ -52,10 +53,10 @@ func FetchManifests(ctx context.Context, request Request) (Release, error) {
 func findManifests(ctx context.Context, from string) (t *tree, err error) {
 	switch _, absent := os.Stat(from); {
 	case absent == nil:
-		return manifestsAt(wholeDisk, from)
+		return manifestsAt(ctx, wholeDisk, from)
 	case isGit(from):
 		err := inCheckout(ctx, from, func(root, dir string) (err error) {
-			t, err = manifestsAt(root, dir)
+			t, err = manifestsAt(ctx, root, dir)
 			return err
 		})
 		return t, err
@@ -77,17 +78,13 @@ func isKustomization(name string) bool {
 }
 
 // manifestsAt reads a file or a folder. A kustomization may refer to anything under root.
-func manifestsAt(root, location string) (*tree, error) {
+func manifestsAt(ctx context.Context, root, location string) (*tree, error) {
 	if info, err := os.Stat(location); err != nil {
 		return nil, err
 	} else if !info.IsDir() && isKustomization(filepath.Base(location)) {
-		return localize(root, filepath.Dir(location))
+		return localize(ctx, root, filepath.Dir(location))
 	} else if !info.IsDir() {
-		folder, name, err := onDisk(location)
-		if err != nil {
-			return nil, err
-		}
-		text, err := readFile(folder, name, maxReleaseSize)
+		text, err := readFromDisk(location, maxReleaseSize)
 		if err != nil {
 			return nil, err
 		}
@@ -99,7 +96,7 @@ func manifestsAt(root, location string) (*tree, error) {
 	}
 	for _, entry := range entries {
 		if isKustomization(entry.Name()) {
-			return localize(root, location)
+			return localize(ctx, root, location)
 		} else if entry.Name() == chartFile {
 			return nil, errors.New("it is a chart; name it with --helm")
 		}
@@ -140,8 +137,8 @@ func oneManifest(name string, text []byte) (*tree, error) {
 
 // localize copies the files that a kustomization uses, as 'kustomize localize' does. If some lie outside its folder,
 // all keep their places relative to each other, under a new kustomization that leads to the first.
-func localize(root, dir string) (*tree, error) {
-	disk := filesys.MakeFsOnDisk()
+func localize(ctx context.Context, root, dir string) (*tree, error) {
+	disk := &kustomizeDisk{FileSystem: filesys.MakeFsOnDisk()}
 	scope, _, err := disk.CleanedAbs(root)
 	if err != nil {
 		return nil, err
@@ -159,7 +156,18 @@ func localize(root, dir string) (*tree, error) {
 		return nil, err
 	}
 	defer os.RemoveAll(scratch) //nolint:errcheck // a temporary folder
-	copied, err := localizer.Run(disk, target.String(), scope.String(), filepath.Join(scratch, "files"))
+	// Kustomize takes no context, and would wait for a silent server for ever.
+	copied, done := "", make(chan error, 1)
+	go func() {
+		var err error
+		copied, err = localizer.Run(disk, target.String(), scope.String(), filepath.Join(scratch, "files"))
+		done <- cmp.Or(disk.fault, err)
+	}()
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("kustomize cannot gather its files: %w", err)
 	}
@@ -178,4 +186,23 @@ func localize(root, dir string) (*tree, error) {
 	var t tree
 	top := fmt.Sprintf("apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\nresources:\n- %q\n", path.Join("source", inside))
 	return &t, errors.Join(t.add(konfig.DefaultKustomizationFileName(), strings.NewReader(top)), t.graft("source", files))
+}
+
+// A kustomizeDisk holds what kustomize reads to the limits, and gives it each kustomization as package manifest reads that.
+type kustomizeDisk struct {
+	filesys.FileSystem
+	// fault is the first refusal. Kustomize would report a kustomization that it cannot read as missing.
+	fault error
+}
+
+func (d *kustomizeDisk) ReadFile(file string) (text []byte, err error) {
+	defer func() { d.fault = cmp.Or(d.fault, err) }()
+	if text, err = readFromDisk(file, maxReleaseSize); err != nil || !isKustomization(filepath.Base(file)) {
+		return text, err
+	}
+	documents, err := manifest.Parse(file, text)
+	if len(documents) == 0 {
+		return text, err
+	}
+	return documents[0].JSON(types.Kustomization{})
 }
