@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -168,8 +169,11 @@ func displayed(location string) string {
 	if !remote {
 		return location
 	}
-	rest, _, _ = strings.Cut(rest, "?")
+	if _, err := url.Parse(location); err == nil { // Otherwise a ? may be part of a password.
+		rest, _, _ = strings.Cut(rest, "?")
+	}
 	// A password that was not escaped may hold anything, so all before the last @ goes, unless that starts a digest.
 	name, _, _ := strings.Cut(rest, "@sha256:")
-	return scheme + "://" + rest[strings.LastIndex(name, "@")+1:]
+	rest, _, _ = strings.Cut(rest[strings.LastIndex(name, "@")+1:], "?")
+	return scheme + "://" + rest
 }
