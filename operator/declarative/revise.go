@@ -122,18 +122,22 @@ func (p *pass) wish(ctx context.Context) (*wish, error) {
 			return nil, err
 		}
 	}
+	if want.inputs, err = inputsOf(release, want.config, p.Spec.Patches); err != nil {
+		return nil, fmt.Errorf("encode the controller's values and objects: %w", err)
+	}
+	return want, nil
+}
+
+// inputsOf is part of a revision's format: another digest for the same inputs would render every instance anew.
+func inputsOf(release releases.Release, config Config, patches []Patch) (string, error) {
 	// To omitempty, values that are empty are the same as none.
 	inputs, err := json.Marshal(struct {
 		Version, Digest string
 		Values          map[string]any               `json:",omitempty"`
 		Objects         []runtime.ApplyConfiguration `json:",omitempty"`
 		Patches         []Patch                      `json:",omitempty"`
-	}{release.Version, release.Digest, want.config.Values, want.config.Objects, p.Spec.Patches})
-	if err != nil {
-		return nil, fmt.Errorf("encode the controller's values and objects: %w", err)
-	}
-	want.inputs = fmt.Sprintf("%x", sha256.Sum256(inputs))
-	return want, nil
+	}{release.Version, release.Digest, config.Values, config.Objects, patches})
+	return fmt.Sprintf("%x", sha256.Sum256(inputs)), err
 }
 
 // rollback returns the render that a request asks for, or nil if the spec is not the one that goes with it.

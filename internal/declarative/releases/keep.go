@@ -77,8 +77,11 @@ func (now *state) load(ctx context.Context, keeper Keeper) error {
 	if err = json.Unmarshal(stored, &now.record); now.Format > recordFormat {
 		return fmt.Errorf("its record in %v: %w", keeper, newerFormat(now.Format, recordFormat))
 	}
-	malformed := func(p pin) bool { return checkVersion(p.Version) != nil || !digestPattern.MatchString(p.Digest) }
-	if err != nil || now.Format < 1 || slices.ContainsFunc(slices.Collect(maps.Values(now.Pins)), malformed) {
+	malformed := func(k key) bool {
+		p := now.Pins[k]
+		return checkVersion(p.Version) != nil || keyOf(p.Version) != k || !digestPattern.MatchString(p.Digest)
+	}
+	if err != nil || now.Format < 1 || slices.ContainsFunc(slices.Collect(maps.Keys(now.Pins)), malformed) {
 		return fmt.Errorf("its record is damaged; delete %v, and the source is read afresh", keeper)
 	}
 	for k, pinned := range now.Pins {

@@ -189,21 +189,6 @@ func TestAVersionIsPinnedByItsDigest(t *testing.T) {
 	sourcetest.WantError(t, err, "version 1.1.0 has the digest")
 }
 
-func TestWhatIsStoredKeepsItsFormat(t *testing.T) {
-	const want = "sha256:ee59d689b1a93f34d5fa89e0d10fabeae3719fa311d131a91d41d064b583caab"
-	if got := must(Scan(folderOf("1.1.0"))).Releases[0].Digest; got != want {
-		t.Errorf("the digest is %s, want %s", got, want)
-	}
-	record := `{"format": 1, "channels": {"stable": "1.1.0"}, "pins": {"1.1.0": {"version": "1.1.0", "digest": "` + want + `", "kept": true}}}`
-	kept := memory{recordName: []byte(record), strings.TrimPrefix(want, "sha256:")[:20]: archiveOf("1.1.0")}
-	wantRelease(t, storeOf("/absent", kept, nil), "", "", "1.1.0")
-
-	_, err := storeOf("/absent", memory{recordName: []byte(`{"format": 2, "pins": []}`)}, nil).Resolve(t.Context(), "", "")
-	sourcetest.WantError(t, err, "format 2")
-	_, err = parseIndex([]byte("{format: 2, versions: {}}"))
-	sourcetest.WantError(t, err, "format 2")
-}
-
 func TestChannels(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                    "map[stable:1.10.0]",

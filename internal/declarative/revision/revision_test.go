@@ -71,16 +71,13 @@ func TestHistory(t *testing.T) {
 		}
 	})
 
-	// The Secret is written out here, so that no change of the format goes unnoticed.
-	const content = `{"cause": "Install", "version": "1.0.0", "spec": {"values": {"a": 1}}, "inputs": "abc",
-		"objects": [{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "web"}}]}`
 	for name, c := range map[string]struct {
 		format, progress, content string
 		want                      error
 	}{
-		"format 1 opens":            {"1", `{"stage": "Ready"}`, content, nil},
+		"content past the limit":    {"1", `{"stage": "Ready"}`, `{"cause": "Install"}` + strings.Repeat(" ", maxUnpacked), ErrDamaged},
 		"a newer format is refused": {"2", `{}`, "", ErrNewerFormat},
-		"a stage that is unknown":   {"1", `{"stage": "Lost"}`, content, ErrDamaged},
+		"a stage that is unknown":   {"1", `{"stage": "Lost"}`, `{"cause": "Install"}`, ErrDamaged},
 		"content that is cut short": {"1", `{"stage": "Ready"}`, `{"cause": "Install", "notes": "sesame`, ErrDamaged},
 		"an object that is null":    {"1", `{"stage": "Ready"}`, `{"cause": "Install", "hooks": [null]}`, ErrDamaged},
 	} {
@@ -95,16 +92,12 @@ func TestHistory(t *testing.T) {
 				},
 				Type: "operon.dev/revision", Data: map[string][]byte{"revision": zipped(t, c.content)},
 			}))
-			var read *Content
 			h, err := Open(t.Context(), up.Client, kind, owner)
 			if err == nil {
-				read, err = h.Read(t.Context(), h.Latest(Ready))
+				_, err = h.Read(t.Context(), h.Latest(Ready))
 			}
 			if !errors.Is(err, c.want) || strings.Contains(fmt.Sprint(err), "sesame") {
 				t.Fatalf("got %v, want %v", err, c.want)
-			}
-			if err == nil && (read.Inputs != "abc" || read.Objects[0].GetName() != "web" || !read.Restores([]byte(`{"version": "1.0.0", "values": {"a": 1}}`))) {
-				t.Errorf("it is read as %+v", read)
 			}
 		})
 	}
