@@ -2,6 +2,7 @@ package conceal
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -46,4 +47,25 @@ func TestADiffStillShowsWhatChanges(t *testing.T) {
 	if got := fmt.Sprint(Learn(nil, spec).Spec(spec)); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
+}
+
+// No text shows a Secret's value, whatever stands around it.
+func FuzzSecrets(f *testing.F) {
+	f.Add("it is ", "sesame", ", they say")
+	f.Add("postgres://app:", "open/sesame", "@db")
+	f.Add("token='a ", "aaaaaa", "aaa' -----BEGIN PRIVATE KEY-----")
+	mark := regexp.MustCompile(`\(hidden \d+\)`)
+	f.Fuzz(func(t *testing.T, before, secret, after string) {
+		if len(secret) < leastLength {
+			return
+		}
+		known := &unstructured.Unstructured{Object: map[string]any{"kind": "Secret", "stringData": map[string]any{"key": secret}}}
+		object := &unstructured.Unstructured{Object: map[string]any{"note": before + secret + after}}
+		shown := Learn([]*unstructured.Unstructured{known, object}).Object(object)["note"].(string)
+		for _, piece := range mark.Split(shown, -1) {
+			if strings.Contains(piece, secret) {
+				t.Errorf("it is shown as %q", shown)
+			}
+		}
+	})
 }
