@@ -21,8 +21,6 @@ import (
 	"github.com/operon-dev/operon/operator/operatortest"
 )
 
-func TestMain(m *testing.M) { operatortest.Main(m) }
-
 // firstPass watches the kinds that the Memcached operator does, and tells when it is called.
 type firstPass struct {
 	Deployments operator.Owned[appsv1.Deployment]

@@ -2,8 +2,9 @@ package bench
 
 import (
 	"flag"
-	"os"
 	"testing"
+
+	"github.com/operon-dev/operon/operator/operatortest"
 )
 
 // The sizes of the jobs.
@@ -23,5 +24,5 @@ func TestMain(m *testing.M) {
 	for _, size := range []*int{&convergeObjects, &unrelatedSecrets, &newNamespaces, &offeredVersions, &storedEntries} {
 		*size *= *scale
 	}
-	os.Exit(m.Run())
+	operatortest.Main(m)
 }

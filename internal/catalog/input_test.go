@@ -96,7 +96,7 @@ func TestASourceReadsTheSameHoweverItWasSaved(t *testing.T) {
 			saved, dir, out := fstest.MapFS{}, filepath.Join(t.TempDir(), folder), filepath.Join(t.TempDir(), folder)
 			for name, text := range files {
 				name, text = save(name, text)
-				with(saved, folder+"/"+name, text)
+				saved = with(saved, folder+"/"+name, text)
 			}
 			must(t, os.CopyFS(dir, saved))
 			c, err := catalog.OpenFolder(t.Context(), dir, "", new(registry).option())

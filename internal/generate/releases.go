@@ -45,6 +45,9 @@ func (g *generator) readReleases(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", path.Join(dir, release.Version), err)
 		}
+		for _, warning := range loaded.Warnings {
+			g.warn(fmt.Errorf("%s/%w", path.Join(dir, release.Version), warning))
+		}
 		g.releases = append(g.releases, loaded)
 	}
 	if g.rights, err = derive.Rules(ctx, g.releases...); err != nil {

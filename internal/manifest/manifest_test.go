@@ -150,6 +150,14 @@ func TestWrongTypeNamesItsField(t *testing.T) {
 	}
 }
 
+func TestShortenedVersions(t *testing.T) {
+	documents, _ := manifest.Parse("f", []byte("rate: 1.0\nappVersion: 2.0\nimage: {a: 1.10, b: '1.10', c: 1.5, d: 10}"))
+	const want = "[f:2: appVersion: 2.0 is read as the number 2; put it in quotes if it is a version f:3: image.a: 1.10 is read as the number 1.1; put it in quotes if it is a version]"
+	if got := fmt.Sprint(documents[0].ShortenedVersions()); got != want {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestOnlyRegularFilesOfBoundedSizeAreOpened(t *testing.T) {
 	dir := t.TempDir()
 	err := errors.Join(syscall.Mkfifo(filepath.Join(dir, "fifo"), 0o600), os.Symlink("loop", filepath.Join(dir, "loop")),

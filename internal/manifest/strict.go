@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -64,4 +65,26 @@ func (e *encoder) refuseLoose(_, n *node, want *shape) error {
 		}
 	}
 	return e.eachPart(n, want, e.refuseLoose)
+}
+
+var (
+	endsInZero  = regexp.MustCompile(`^\d+\.(\d*)0$`)
+	versionsKey = regexp.MustCompile(`(?i)version$|tag$`)
+)
+
+// ShortenedVersions returns a fault for each number that looks like a version, and that a reader with no type to go by
+// takes for another: 1.10 for 1.1.
+func (d Document) ShortenedVersions() (faults []error) {
+	e := encoder{file: d.file}
+	var visit func(key, n *node, _ *shape) error
+	visit = func(key, n *node, _ *shape) error {
+		if match := endsInZero.FindSubmatch(n.text); n.form == numberForm && match != nil && (len(match[1]) > 0 || key != nil && versionsKey.Match(key.text)) {
+			faults = append(faults, e.fault(n.line, fmt.Errorf("%s is read as the number %s; put it in quotes if it is a version", n.text, strings.TrimSuffix(strings.TrimRight(string(n.text), "0"), "."))))
+		}
+		return e.eachPart(n, nil, visit)
+	}
+	if !d.Empty() {
+		_ = visit(nil, d.node, nil) // it never fails
+	}
+	return faults
 }

@@ -100,6 +100,9 @@ func (c *conversion) run(ctx context.Context, path string) error {
 		return err
 	}
 	c.objects = slices.Concat(output.CRDs, output.Objects)
+	for _, warning := range c.release.Warnings {
+		c.warn("%v", warning)
+	}
 	c.passOverHooks(output.Hooks)
 	c.leaveOut()
 	c.keepToOwnNamespace()

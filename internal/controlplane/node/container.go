@@ -93,18 +93,18 @@ func (c *container) run(ctx context.Context) {
 }
 
 func (c *container) awaitImage(ctx context.Context) (images.Program, bool) {
-	for pause := firstBackOff; ; pause = min(2*pause, longestBackOff) {
+	for delay := firstBackOff; ; delay = min(2*delay, longestBackOff) {
 		image, err := c.node.options.Images.Program(ctx, c.spec)
 		if err == nil || ctx.Err() != nil {
 			return image, ctx.Err() == nil
 		}
 		c.wait("ErrImagePull", err.Error())
-		pause.For(ctx, pause)
+		pause.For(ctx, delay)
 	}
 }
 
 func (c *container) awaitProgram(ctx context.Context, image images.Program) (instance.Program, bool) {
-	for pause := firstRecheck; ctx.Err() == nil; pause = min(2*pause, longestRecheck) {
+	for delay := firstRecheck; ctx.Err() == nil; delay = min(2*delay, longestRecheck) {
 		pod := c.view().pod
 		env, err := c.files.Prepare(ctx, pod, c.spec, image.Env, image.Files)
 		if err == nil {
@@ -114,10 +114,10 @@ func (c *container) awaitProgram(ctx context.Context, image images.Program) (ins
 			}
 			return program, ctx.Err() == nil
 		}
-		if pause > firstRecheck && ctx.Err() == nil { // the first failure may be a cache's lag
+		if delay > firstRecheck && ctx.Err() == nil { // the first failure may be a cache's lag
 			c.wait("CreateContainerConfigError", err.Error())
 		}
-		pause.For(ctx, pause)
+		pause.For(ctx, delay)
 	}
 	return instance.Program{}, false
 }

@@ -112,11 +112,11 @@ func (p *Prober) watchReadiness(ctx context.Context, began time.Time) {
 
 // awaitFirst returns nil once the probe has passed, or its last failure when the time allowed, if any, is over.
 func (p *Prober) awaitFirst(ctx context.Context, spec *corev1.Probe, began time.Time, allowed time.Duration) error {
-	for pause := time.Until(began.Add(seconds(spec.InitialDelaySeconds))); pause.For(ctx, pause); {
+	for delay := time.Until(began.Add(seconds(spec.InitialDelaySeconds))); pause.For(ctx, delay); {
 		if err := p.check(ctx, spec); err == nil || (allowed > 0 && time.Since(began) > allowed) {
 			return err
 		}
-		pause = min(firstPause+time.Since(began)/10, longestPause)
+		delay = min(firstPause+time.Since(began)/10, longestPause)
 	}
 	return ctx.Err()
 }

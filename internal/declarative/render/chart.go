@@ -74,6 +74,7 @@ func loadChart(files fs.FS) (*Release, error) {
 		return nil, err
 	}
 	var buffered []*archive.BufferedFile
+	var warnings []error
 	for _, name := range slices.Sorted(maps.Keys(tree)) {
 		data := bytes.TrimPrefix(tree[name], []byte("\uFEFF"))
 		if match := chartText.FindStringSubmatch(name); match != nil {
@@ -81,8 +82,11 @@ func loadChart(files fs.FS) (*Release, error) {
 				data = text
 			}
 			if match[1] != "" {
-				if _, err := manifest.Parse(name, data); err != nil {
+				documents, err := manifest.Parse(name, data)
+				if err != nil {
 					return nil, err
+				} else if len(documents) > 0 && (name == chartutil.ChartfileName || name == chartutil.ValuesfileName) {
+					warnings = append(warnings, documents[0].ShortenedVersions()...)
 				}
 			}
 		}
@@ -108,7 +112,7 @@ func loadChart(files fs.FS) (*Release, error) {
 	}
 	about := top.Metadata
 	return &Release{
-		Format: Chart, chart: loaded,
+		Format: Chart, chart: loaded, Warnings: warnings,
 		Name: about.Name, Version: about.Version, AppVersion: about.AppVersion, Description: about.Description, KubeVersion: about.KubeVersion,
 	}, nil
 }

@@ -35,6 +35,8 @@ type Release struct {
 	// Home is the namespace that manifests were written for, which Render replaces with the instance's.
 	// It is empty for a chart, and for manifests that name none.
 	Home string
+	// Warnings name what a chart's author may not have meant, and that is read as Helm reads it.
+	Warnings []error
 
 	chart     *loadedChart
 	manifests []object
