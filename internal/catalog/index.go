@@ -23,6 +23,8 @@ import (
 type findings struct {
 	Stamp    string
 	Problems []Problem
+	// Sound is set for a file in which [Catalog.Validate] would find nothing more, so that it need not be parsed again.
+	Sound bool
 
 	// A bundle's folder gives Bundle, and a ci.yaml gives GraphMode.
 	Bundle    *folderBundle
@@ -63,6 +65,7 @@ type file struct {
 	read     bool // it is YAML or JSON
 	declares bool // it has documents of a file-based catalog
 	foreign  bool // it has documents of other tools' schemas
+	sound    bool
 }
 
 func (src source) open(ctx context.Context) (*Catalog, error) {
@@ -90,7 +93,7 @@ func (src source) open(ctx context.Context) (*Catalog, error) {
 		}
 		if !u.bundle && !u.rendered {
 			declares := len(f.Packages)+len(f.Channels)+len(f.Releases)+len(f.Deprecations) > 0
-			c.files = append(c.files, file{path: u.path, read: true, declares: declares, foreign: f.Foreign})
+			c.files = append(c.files, file{path: u.path, read: true, declares: declares, foreign: f.Foreign, sound: f.Sound})
 		}
 	}
 	for _, name := range found.unread {
@@ -198,7 +201,9 @@ func (f *findings) read(fsys fs.FS, u unit) {
 		f.readBundle(fsys, u.path)
 		return
 	}
+	f.Sound = true
 	for document, err := range manifest.Stream(fsys, u.path) {
+		f.Sound = f.Sound && isSound(document)
 		switch {
 		case err != nil:
 			f.report(packageGuess(path.Dir(u.path)), err)

@@ -33,7 +33,7 @@ func (c *Catalog) Validate(ctx context.Context) ([]Problem, error) {
 		})
 	}
 	for i, f := range c.files {
-		if onlyDeclared || f.declares {
+		if (onlyDeclared || f.declares) && !f.sound {
 			checks.Go(func() error {
 				if ctx.Err() == nil {
 					found[len(c.packages)+i] = c.checkFile(f, onlyDeclared)
@@ -93,7 +93,29 @@ func (c *Catalog) checkFile(f file, wholeSource bool) (problems []Problem) {
 	return problems
 }
 
-func (c *Catalog) checkDocument(file string, document manifest.Document) (problems []Problem) {
+// isSound reports whether a document passes every check, none of which needs more than the document.
+func isSound(document manifest.Document) bool {
+	schema := schemaOf(document)
+	return schema != "" && schema != basicSchema && !onlyEmbeds(document) && len(objectionsTo(document)) == 0
+}
+
+func onlyEmbeds(document manifest.Document) bool {
+	return schemaOf(document) == bundleSchema && document.Field("image").Text() == ""
+}
+
+func (c *Catalog) checkDocument(file string, document manifest.Document) []Problem {
+	problems, d := objectionsTo(document), declaredBundle{c.fsys, file, document}
+	if len(problems) == 0 && onlyEmbeds(document) && c.loader == nil && c.Find(document.Field("package").Text(), d.name()) != nil {
+		if _, err := d.load(); err != nil {
+			message := document.Errorf("%s %s: it cannot be installed: %w", bundleSchema, d.name(), err).Error()
+			return []Problem{{Package: document.Field("package").Text(), Message: message, Warning: true}}
+		}
+	}
+	return problems
+}
+
+// objectionsTo returns what opm refuses in one document.
+func objectionsTo(document manifest.Document) (problems []Problem) {
 	schema, name, pkg := schemaOf(document), document.Field("name").Text(), document.Field("package").Text()
 	var into any
 	switch schema {
@@ -108,24 +130,13 @@ func (c *Catalog) checkDocument(file string, document manifest.Document) (proble
 	default:
 		return nil
 	}
-	add := func(err error, warning bool) {
-		if err != nil {
-			problems = append(problems, Problem{Package: pkg, Message: document.Errorf("%s %s: %w", schema, name, err).Error(), Warning: warning})
-		}
+	faults := []error{causeOf(document.RefuseLoose(into))}
+	if properties, _ := document.Field("properties").Items(); faults[0] == nil && schema == bundleSchema && len(properties) > 0 {
+		faults = declaredBundle{document: document}.faults(properties)
 	}
-	err := causeOf(document.RefuseLoose(into))
-	add(err, false)
-	d := declaredBundle{c.fsys, file, document}
-	properties, _ := document.Field("properties").Items()
-	if err != nil || schema != bundleSchema || len(properties) == 0 {
-		return problems
-	}
-	for _, fault := range d.faults(properties) {
-		add(fault, false)
-	}
-	if d.image() == "" && c.loader == nil && len(problems) == 0 && c.Find(pkg, name) != nil {
-		if _, err := d.load(); err != nil {
-			add(fmt.Errorf("it cannot be installed: %w", err), true)
+	for _, fault := range faults {
+		if fault != nil {
+			problems = append(problems, Problem{Package: pkg, Message: document.Errorf("%s %s: %w", schema, name, fault).Error()})
 		}
 	}
 	return problems

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/operon-dev/operon/internal/cli/startup"
 	"github.com/operon-dev/operon/internal/version"
 )
 
@@ -25,6 +26,7 @@ const (
 // Main runs the command that args name, and returns the exit status.
 // A command's context ends at the first signal to stop; a second one ends the process.
 func Main(args []string) int {
+	startup.End()
 	ctx, stop := signal.NotifyContext(context.Background(), stopSignals()...)
 	defer stop()
 	context.AfterFunc(ctx, stop)

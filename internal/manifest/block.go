@@ -22,7 +22,9 @@ type blockParser struct {
 	// open holds the parts of the collections that have begun.
 	open   []node
 	values int
-	gaveUp bool
+	// scratch spares each long scalar its growing.
+	scratch []byte
+	gaveUp  bool
 }
 
 func newBlockParser(name string, text []byte) parser {

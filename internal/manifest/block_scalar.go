@@ -15,7 +15,8 @@ func (p *blockParser) scalar(parent int) node {
 	case c == '"' || c == '\'':
 		n.text = p.quoted()
 	case c == '|' || c == '>':
-		n.text = p.indented(parent)
+		p.scratch = p.indented(p.scratch[:0], parent)
+		n.text = bytes.Clone(p.scratch)
 	case c == '[' && p.peek(1) == ']':
 		n.form, p.at = listForm, p.at+2
 	case c == '{' && p.peek(1) == '}':
@@ -149,8 +150,8 @@ func (p *blockParser) escape(text []byte) []byte {
 	return p.giveUp().text
 }
 
-// indented reads a literal or a folded scalar, and ends at the start of the line after it.
-func (p *blockParser) indented(parent int) (text []byte) {
+// indented appends a literal or a folded scalar, and ends at the start of the line after it.
+func (p *blockParser) indented(text []byte, parent int) []byte {
 	folded, chomping, indent := p.peek(0) == '>', byte(0), 0
 	for p.at++; !p.isGap(0); p.at++ {
 		if c := p.peek(0); (c == '+' || c == '-') && chomping == 0 {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
@@ -24,7 +25,7 @@ const (
 	controllersAnnotation = "operon.dev/olm-controllers"
 )
 
-var scheme = olm.NewScheme()
+var scheme = sync.OnceValue(olm.NewScheme)
 
 // A Plan is what a takeover would do.
 type Plan struct {
@@ -150,7 +151,7 @@ func (p *planner) finish() error {
 
 func (p *planner) create(object runtime.Object) {
 	open := &unstructured.Unstructured{}
-	_ = scheme.Convert(object, open, nil) // the scheme has the kinds that are created
+	_ = scheme().Convert(object, open, nil) // the scheme has the kinds that are created
 	delete(open.Object, "status")
 	p.steps = append(p.steps, creation{open})
 }

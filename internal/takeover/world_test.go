@@ -44,7 +44,7 @@ func newWorld(t *testing.T) *world {
 }
 
 func (w *world) put(object client.Object, writer string) {
-	kind, err := apiutil.GVKForObject(object, scheme)
+	kind, err := apiutil.GVKForObject(object, scheme())
 	w.must(err)
 	object.SetUID(types.UID(fmt.Sprintf("%s-%s-%s", kind.Kind, object.GetNamespace(), object.GetName())))
 	open, err := opened(object.DeepCopyObject(), kind)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"sync"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -55,7 +56,7 @@ var kinds = []kind{
 	{GroupVersionKind: v1alpha1.SchemeGroupVersion.WithKind(v1alpha1.SubscriptionKind)},
 }
 
-var scheme = olm.NewScheme()
+var scheme = sync.OnceValue(olm.NewScheme)
 
 // empty returns the kind, or its list, in the form that the cache holds.
 func (k kind) empty(suffix string) runtime.Object {
@@ -63,7 +64,7 @@ func (k kind) empty(suffix string) runtime.Object {
 	var empty runtime.Object
 	switch {
 	case !k.metadata:
-		empty, _ = scheme.New(named) // the scheme has all of kinds
+		empty, _ = scheme().New(named) // the scheme has all of kinds
 	case suffix == "":
 		empty = &metav1.PartialObjectMetadata{}
 	default:

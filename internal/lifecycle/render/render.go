@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"sync"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,7 +22,7 @@ import (
 // CRDKind is the kind of a CustomResourceDefinition.
 const CRDKind = "CustomResourceDefinition"
 
-var scheme = olm.NewScheme()
+var scheme = sync.OnceValue(olm.NewScheme)
 
 // An output collects the objects of one operator, and remembers the first that could not be encoded.
 type output struct {
@@ -63,7 +64,7 @@ func encode(object runtime.Object) (*unstructured.Unstructured, error) {
 		return open.DeepCopy(), nil
 	}
 	encoded := &unstructured.Unstructured{}
-	if err := scheme.Convert(object, encoded, nil); err != nil {
+	if err := scheme().Convert(object, encoded, nil); err != nil {
 		return encoded, fmt.Errorf("encode %T: %w", object, err)
 	}
 	delete(encoded.Object, "status")
