@@ -62,11 +62,11 @@ func TestOversizedInputIsRefusedUnderAMemoryCap(t *testing.T) {
 		{map[string]string{"c.yaml": "a: " + strings.Repeat("[", 20_000_000)}, "exceeded max depth"},
 		{map[string]string{"c.yaml": laughs}, "aliases expand past the limit of 8 MiB"},
 		{map[string]string{"Chart.yaml": chartFile, "values.yaml": laughs}, "aliases expand past the limit of 8 MiB"},
-		{map[string]string{"c-1.0.0.tgz": chartArchive(t, 300, 4<<20)}, "MiB"},
-		{map[string]string{"c-1.0.0.tgz": chartArchive(t, 30_000, 0)}, "files"},
-		{template(`{{ range until 100000 }}{{ range until 100000 }}{{ end }}{{ end }}`), "limit"},
-		{template(`{{ repeat 1000000000 "doubled" }}`), "limit"},
-		{template(`{{ define "a" }}{{ include "a" . }}{{ end }}{{ include "a" . }}`), "t.yaml"},
+		{map[string]string{"c-1.0.0.tgz": chartArchive(t, 300, 4<<20)}, "larger than the maximum size 104857600"},
+		{map[string]string{"c-1.0.0.tgz": chartArchive(t, 30_000, 0)}, "more files than the limit of 10000"},
+		{template(`{{ range until 100000 }}{{ range until 100000 }}{{ end }}{{ end }}`), "t.yaml: the templates loop more often than the limit"},
+		{template(`{{ repeat 1000000000 "doubled" }}`), "t.yaml: the templates handle more than the limit of 256 MiB"},
+		{template(`{{ define "a" }}{{ include "a" . }}{{ end }}{{ include "a" . }}`), "t.yaml: templates call each other too deeply"},
 	} {
 		dir := writeFolder(t, c.files)
 		if _, sparse := c.files["huge.yaml"]; sparse && os.Truncate(filepath.Join(dir, "huge.yaml"), 8<<30) != nil {
@@ -78,6 +78,5 @@ func TestOversizedInputIsRefusedUnderAMemoryCap(t *testing.T) {
 		if said := result.Stdout + result.Stderr; result.Code != 1 || !strings.Contains(said, c.want) || len(said) > 4000 {
 			t.Errorf("want a brief refusal with %q, got %.1500s", c.want, result)
 		}
-		t.Logf("%.300s", result.Stdout)
 	}
 }

@@ -118,7 +118,7 @@ func TestTheFoldersDiskFills(t *testing.T) {
 	up.Dir = filepath.Join(disk, "up")
 	refused := func(when string) {
 		t.Helper()
-		if result := up.Run(t, "up"); result.Code != 1 || !strings.Contains(result.Stderr, "no space left") || strings.Contains(result.Stderr, "goroutine ") {
+		if result := up.Run(t, "up"); result.Code != 1 || !strings.Contains(result.Stderr, "free some space") || strings.Contains(result.Stderr, "goroutine ") {
 			t.Fatalf("%s, on a full disk: %s", when, result)
 		}
 	}
@@ -139,7 +139,7 @@ func TestTheFoldersDiskFills(t *testing.T) {
 	if err := l.write(ctx, up.Client, 200<<10); ctx.Err() != nil {
 		t.Fatalf("writes neither failed nor were refused: %v", err)
 	}
-	if code := up.AwaitEnd(t); code != 1 || !strings.Contains(up.Stderr(), "no space left") || strings.Contains(up.Stderr(), "goroutine ") {
+	if code := up.AwaitEnd(t); code != 1 || !strings.Contains(up.Stderr(), "free some space") || strings.Contains(up.Stderr(), "goroutine ") {
 		t.Errorf("up ended with status %d:\n%.3000s", code, up.Stderr())
 	}
 	fill(t, disk)
