@@ -32,6 +32,16 @@ func TestLayers(t *testing.T) {
 			forbidden: `^k8s\.io/apiserver/pkg/server`, allowed: `^$`,
 		},
 		{
+			name:  "data goes one way: what makes, reads and judges releases knows nothing of what acts on a cluster",
+			field: "Deps", packages: `^internal/(manifest|generate|packaging|bundle|catalog|mirror|resolve|preflight)(/|$)`, exceptPackages: `^$`,
+			forbidden: `^internal/(lifecycle|release|admin|deploy|takeover|timeline|console)(/|$)`, allowed: `^$`,
+		},
+		{
+			name:  "the manager knows nothing of its commands and its console",
+			field: "Deps", packages: `^internal/lifecycle(/|$)`, exceptPackages: `^$`,
+			forbidden: `^internal/(admin|console|timeline/.*)$`, allowed: `^$`,
+		},
+		{
 			name:  "our operators and the example of embedding use only the public packages",
 			field: "Imports", packages: `^(operators|examples/etcd-standalone)(/|$)`, exceptPackages: `^$`,
 			forbidden: `(^|/)internal/`, allowed: `^operators/[^/]+/internal/`,

@@ -17,8 +17,8 @@ import (
 
 	"github.com/operon-dev/operon/internal/bundle"
 	"github.com/operon-dev/operon/internal/bundle/bundletest"
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/catalog"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/olm"
 	"github.com/operon-dev/operon/internal/resolve"
 )

@@ -12,11 +12,11 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/operon-dev/operon/internal/bundle"
 	"github.com/operon-dev/operon/internal/conceal"
 	"github.com/operon-dev/operon/internal/declarative/helmrelease"
 	"github.com/operon-dev/operon/internal/declarative/revision"
 	"github.com/operon-dev/operon/internal/lifecycle/installplan"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/manifest"
 	"github.com/operon-dev/operon/internal/resolve"
 	"github.com/operon-dev/operon/internal/yamldiff"
@@ -210,7 +210,7 @@ func (a *Admin) tryChild(ctx context.Context, plan *Adoption, wanted *unstructur
 	if flux := live.GetLabels()["helm.toolkit.fluxcd.io/name"]; flux != "" {
 		plan.Warnings = []string{fmt.Sprintf("Flux's HelmRelease %s made this release, and will try to install it again unless it is suspended", flux)}
 	}
-	if !plan.release.Owns(live) && live.GetKind() != render.CRDKind && plan.object.GetUID() == "" {
+	if !plan.release.Owns(live) && live.GetKind() != bundle.CRDKind && plan.object.GetUID() == "" {
 		plan.Refusal = fmt.Sprintf("%s is in Helm's manifest, but lacks Helm's annotations for this release, so it may be someone else's; run 'helm upgrade' first", refOf(live))
 	}
 	if live.GetAnnotations()[operator.IgnoreAnnotation] == "true" {

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/operon-dev/operon/internal/bundle"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/resolve"
 )
 

@@ -15,10 +15,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/operon-dev/operon/internal/bundle"
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/catalog"
 	"github.com/operon-dev/operon/internal/lifecycle/installplan"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/olm"
+	"github.com/operon-dev/operon/internal/phrase"
 	"github.com/operon-dev/operon/internal/preflight"
 	"github.com/operon-dev/operon/internal/resolve"
 )
@@ -135,7 +136,7 @@ func (plan *Installation) decide(ctx context.Context, request InstallRequest, s 
 	plan.Changes = append(plan.Changes, s.prepare(group)...)
 	var adopted []string
 	for _, object := range plan.Releases[len(plan.Releases)-1].Objects {
-		if request.Adopt && object.Kind == render.CRDKind {
+		if request.Adopt && object.Kind == bundle.CRDKind {
 			adopted = append(adopted, object.Name)
 		}
 	}
@@ -206,7 +207,7 @@ func (plan *Installation) warnOf(step resolve.Step, b *bundle.Bundle) {
 		}
 	}
 	if extra := len(warnings) - shown; extra > 0 {
-		warnings = append(warnings[:shown], fmt.Sprintf("%s has %s, which 'operon status' shows", step.Package, count(extra, "more problem")))
+		warnings = append(warnings[:shown], fmt.Sprintf("%s has %s, which 'operon status' shows", step.Package, phrase.Count(extra, "more problem")))
 	}
 	for _, warning := range warnings {
 		plan.Warnings = append(plan.Warnings, fmt.Sprintf("catalog %s: %s", step.Source.Name, warning))

@@ -10,10 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/json"
 
+	"github.com/operon-dev/operon/internal/bundle"
 	"github.com/operon-dev/operon/internal/conceal"
 	"github.com/operon-dev/operon/internal/declarative/revision"
 	"github.com/operon-dev/operon/internal/lifecycle/installplan"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/release"
 	"github.com/operon-dev/operon/internal/yamldiff"
 )
@@ -181,7 +181,7 @@ func objectDifference(secrets *conceal.Secrets, before, after *unstructured.Unst
 		d.Action, before = installplan.Create, &unstructured.Unstructured{}
 	}
 	old, next := before.DeepCopy().Object, after.DeepCopy().Object
-	if after.GetKind() == render.CRDKind {
+	if after.GetKind() == bundle.CRDKind {
 		everywhere([]any{old, next}, withoutTexts("description"))
 		foldSchemas(old, next)
 		foldSchemas(next, old)
@@ -217,7 +217,7 @@ func renderDifferences(secrets *conceal.Secrets, before, after *revision.Content
 	for _, object := range left {
 		d := Difference{Action: installplan.Remove, Object: refOf(object)}
 		switch {
-		case slices.Contains([]string{render.CRDKind, "PersistentVolumeClaim", "PersistentVolume", "Namespace"}, object.GetKind()):
+		case slices.Contains([]string{bundle.CRDKind, "PersistentVolumeClaim", "PersistentVolume", "Namespace"}, object.GetKind()):
 			d.Action, d.Why = installplan.Keep, "it is no longer rendered, and may hold data"
 		case object.GetAnnotations()["helm.sh/resource-policy"] == "keep":
 			d.Action, d.Why = installplan.Keep, "it is no longer rendered, and its resource policy says so"

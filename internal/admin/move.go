@@ -154,7 +154,7 @@ func (m *Move) annotate(name, value string) {
 
 // accept adds to the findings that a Subscription accepts.
 func accept(sub *v1alpha1.Subscription, ids []string) {
-	if had := olm.Accepted(sub); slices.ContainsFunc(ids, func(id string) bool { return !slices.Contains(had, id) }) {
+	if had := preflight.SplitIDs(sub.GetAnnotations()[olm.AcceptAnnotation]); slices.ContainsFunc(ids, func(id string) bool { return !slices.Contains(had, id) }) {
 		metav1.SetMetaDataAnnotation(&sub.ObjectMeta, olm.AcceptAnnotation, strings.Join(slices.Compact(slices.Sorted(slices.Values(append(had, ids...)))), ","))
 	}
 }

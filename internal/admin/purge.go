@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/operon-dev/operon/internal/olm"
+	"github.com/operon-dev/operon/internal/phrase"
 )
 
 const (
@@ -45,7 +46,7 @@ func (p Purge) String() string {
 	for _, object := range p.Objects {
 		names = append(names, strings.TrimPrefix(object.String(), p.Kind+" "))
 	}
-	return fmt.Sprintf("%s of kind %s: %s", count(p.Count, "object"), p.Kind, andMore(names, p.Count, ", "))
+	return fmt.Sprintf("%s of kind %s: %s", phrase.Count(p.Count, "object"), p.Kind, andMore(names, p.Count, ", "))
 }
 
 // andMore joins the first few of a number of things.
@@ -163,7 +164,7 @@ func (a *Admin) advance(ctx context.Context, course purging) (look, error) {
 		course.deleted[refOf(object)] = object.UID
 	}
 	if len(due) > 0 {
-		return look{state: "deleted " + count(len(due), "object")}, nil
+		return look{state: "deleted " + phrase.Count(len(due), "object")}, nil
 	}
 	return lookAtLeft(left, course.purges[0].attended), nil
 }

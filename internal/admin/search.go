@@ -14,6 +14,7 @@ import (
 
 	"github.com/operon-dev/operon/internal/offer"
 	"github.com/operon-dev/operon/internal/olm"
+	"github.com/operon-dev/operon/internal/phrase"
 	"github.com/operon-dev/operon/internal/resolve"
 )
 
@@ -79,7 +80,7 @@ func (a *Admin) offers(ctx context.Context, scope Scope) (offers []Offer, warnin
 	sources, warnings := usable(rest)
 	for _, source := range sources {
 		if n := len(source.Catalog.Problems()); n > 0 {
-			warnings = append(warnings, fmt.Sprintf("catalog %s has %s, which 'operon status' shows", source.Name, count(n, "problem")))
+			warnings = append(warnings, fmt.Sprintf("catalog %s has %s, which 'operon status' shows", source.Name, phrase.Count(n, "problem")))
 		}
 		for _, p := range source.Catalog.Packages() {
 			offers = append(offers, offerOfPackage(p, source))
@@ -123,11 +124,4 @@ func rankOf(o *Offer, term string) int {
 		return !slices.ContainsFunc(strings.Fields(term), func(word string) bool { return !strings.Contains(text, word) })
 	}
 	return slices.Index([]bool{o.Package == term, holdsAll(o.Package), holdsAll(strings.ToLower(strings.Join(about, " ")))}, true)
-}
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }

@@ -18,8 +18,9 @@ import (
 	networkingdefaults "k8s.io/kubernetes/pkg/apis/networking/v1"
 	rbacdefaults "k8s.io/kubernetes/pkg/apis/rbac/v1"
 
-	"github.com/operon-dev/operon/internal/lifecycle/render"
+	"github.com/operon-dev/operon/internal/bundle"
 	"github.com/operon-dev/operon/internal/olm"
+	"github.com/operon-dev/operon/internal/phrase"
 )
 
 // defaults fills in objects as an API server does.
@@ -54,7 +55,7 @@ func (t *tidier) tidy(live, desired *unstructured.Unstructured) (before, after m
 	switch desired.GetKind() {
 	case "Secret":
 		hideValues(before, after)
-	case render.CRDKind:
+	case bundle.CRDKind:
 		foldSchemas(before, after)
 		foldSchemas(after, before)
 	}
@@ -77,7 +78,7 @@ func (t *tidier) essence(fields map[string]any, desired *unstructured.Unstructur
 			edit(fields, only("name", "group", "version"), "spec", apis, "required")
 		}
 		return fields
-	case render.CRDKind:
+	case bundle.CRDKind:
 		everywhere(fields, withoutTexts("description", "title", "caBundle"))
 	case "Deployment":
 		edit(fields, without(versionLabels...), "spec", "template", "metadata", "labels")
@@ -161,7 +162,7 @@ func fold(value, other any) any {
 			nested += len(properties)
 		})
 		if nested > 0 {
-			return "(" + count(nested, "field") + ")"
+			return "(" + phrase.Count(nested, "field") + ")"
 		}
 	}
 	counterparts, _ := other.(map[string]any)

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/operon-dev/operon/internal/olm"
+	"github.com/operon-dev/operon/internal/phrase"
 )
 
 // An UninstallRequest asks for packages to be removed together.
@@ -156,7 +157,7 @@ func (a *Admin) noteWhatStays(ctx context.Context, csv *v1alpha1.ClusterServiceV
 			plan.Warnings = append(plan.Warnings, fmt.Sprintf("cannot tell whether objects of kind %s remain: %v", crd.Kind, err))
 		case n > 0:
 			plan.Warnings = append(plan.Warnings, fmt.Sprintf("%s of kind %s will be left without this operator: what they run is not stopped, their status "+
-				"is no longer updated, and any with its finalizer cannot be deleted until it is back; see 'operon kubectl get %s %s', and --delete-objects", count(n, "object"), crd.Kind, crd.Name, where))
+				"is no longer updated, and any with its finalizer cannot be deleted until it is back; see 'operon kubectl get %s %s', and --delete-objects", phrase.Count(n, "object"), crd.Kind, crd.Name, where))
 		}
 		plan.KeptCRDs = append(plan.KeptCRDs, crd.Name)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/operon-dev/operon/internal/catalog"
+	"github.com/operon-dev/operon/internal/phrase"
 )
 
 func catalogBuildCommand() *cobra.Command {
@@ -48,7 +49,7 @@ DIR is replaced whole, and only if it is empty or holds just what this command w
 			return err
 		}
 		printProblems(stderr, built.Problems)
-		say(stderr, "Wrote %s and %s; %s.", countOf(built.Packages, "package"), countOf(built.Releases, "release"), countProblems(built.Problems))
+		say(stderr, "Wrote %s and %s; %s.", phrase.Count(built.Packages, "package"), phrase.Count(built.Releases, "release"), countProblems(built.Problems))
 		_, err = fmt.Fprintln(cmd.OutOrStdout(), dir)
 		return err
 	}

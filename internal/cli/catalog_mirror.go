@@ -18,6 +18,7 @@ import (
 	"github.com/operon-dev/operon/internal/catalog/sources"
 	"github.com/operon-dev/operon/internal/mirror"
 	"github.com/operon-dev/operon/internal/mirror/choice"
+	"github.com/operon-dev/operon/internal/phrase"
 	"github.com/operon-dev/operon/internal/resolve"
 )
 
@@ -184,9 +185,9 @@ func (f *mirrorFlags) run(cmd *cobra.Command, from string) error {
 			return err
 		}
 		say(stderr, "Would copy %s and %s, less what is there already. Bundle images were not read, and may name more.",
-			countOf(len(report.Chosen), "release"), countOf(len(report.Images), "image"))
+			phrase.Count(len(report.Chosen), "release"), phrase.Count(len(report.Images), "image"))
 	default:
-		say(stderr, "Copied %s (%s); %d needed no copy.", countOf(report.Copied, "image"), humanize.IBytes(uint64(report.Bytes)), report.Present)
+		say(stderr, "Copied %s (%s); %d needed no copy.", phrase.Count(report.Copied, "image"), humanize.IBytes(uint64(report.Bytes)), report.Present)
 		if err := f.conclude(cmd, report.Record); err != nil {
 			return err
 		}
@@ -194,7 +195,7 @@ func (f *mirrorFlags) run(cmd *cobra.Command, from string) error {
 	if len(report.Failures) == 0 {
 		return nil
 	}
-	message := countOf(len(report.Failures), "image") + " could not be copied"
+	message := phrase.Count(len(report.Failures), "image") + " could not be copied"
 	if len(report.LeftOut) > 0 {
 		message += ", so the catalog leaves out " + resolve.List(report.LeftOut)
 	}
@@ -206,7 +207,7 @@ func (f *mirrorFlags) conclude(cmd *cobra.Command, record *mirror.Record) error 
 	if record == nil {
 		return nil
 	}
-	say(cmd.ErrOrStderr(), "%s offers %s in catalog %s.", f.job.To, countOf(len(record.Releases), "release"), record.Name)
+	say(cmd.ErrOrStderr(), "%s offers %s in catalog %s.", f.job.To, phrase.Count(len(record.Releases), "release"), record.Name)
 	if f.job.To.Prefix == "" {
 		return nil
 	}
@@ -264,9 +265,9 @@ func verifyArchive(cmd *cobra.Command, dir string) error {
 	if printFailures(cmd.ErrOrStderr(), report.Failures); err != nil {
 		return err
 	} else if len(report.Failures) > 0 {
-		return fmt.Errorf("%s has damage in %s; copy those files again, or run the command that made it, which mends them", dir, countOf(len(report.Failures), "image"))
+		return fmt.Errorf("%s has damage in %s; copy those files again, or run the command that made it, which mends them", dir, phrase.Count(len(report.Failures), "image"))
 	}
-	say(cmd.OutOrStdout(), "%s is whole: %s and %s.", dir, countOf(len(report.Record.Releases), "release"), countOf(len(report.Record.Images), "image"))
+	say(cmd.OutOrStdout(), "%s is whole: %s and %s.", dir, phrase.Count(len(report.Record.Releases), "release"), phrase.Count(len(report.Record.Images), "image"))
 	if len(report.Record.Absent) > 0 {
 		say(cmd.OutOrStdout(), "It leaves out what the site has from earlier archives.")
 	}

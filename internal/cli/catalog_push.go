@@ -11,6 +11,7 @@ import (
 	"github.com/operon-dev/operon/internal/catalog"
 	"github.com/operon-dev/operon/internal/catalog/sources/fetch"
 	"github.com/operon-dev/operon/internal/image"
+	"github.com/operon-dev/operon/internal/phrase"
 )
 
 // configsFolder is where catalog images have their files by custom.
@@ -86,7 +87,7 @@ func pushCatalog(cmd *cobra.Command, srcs []string, target string, strict bool) 
 	if err != nil {
 		return err
 	}
-	say(cmd.ErrOrStderr(), "Pushing %s and %s to %s", countOf(built.Packages, "package"), countOf(built.Releases, "release"), name)
+	say(cmd.ErrOrStderr(), "Pushing %s and %s to %s", phrase.Count(built.Packages, "package"), phrase.Count(built.Releases, "release"), name)
 	if err := made.Push(cmd.Context(), name); err != nil {
 		return err
 	}

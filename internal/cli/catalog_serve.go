@@ -13,6 +13,7 @@ import (
 
 	"github.com/operon-dev/operon/internal/catalog"
 	"github.com/operon-dev/operon/internal/catalog/registry"
+	"github.com/operon-dev/operon/internal/phrase"
 )
 
 func catalogServeCommand() *cobra.Command {
@@ -115,7 +116,7 @@ func (s *servedCatalog) refresh(ctx context.Context, at net.Addr) error {
 	if err != nil {
 		return fmt.Errorf("%s has %w", s.src, err)
 	}
-	fmt.Fprintf(s.cmd.OutOrStdout(), "Serving %s of %s at %s\n", countOf(offering.Releases, "release"), countOf(offering.Packages, "package"), at)
+	fmt.Fprintf(s.cmd.OutOrStdout(), "Serving %s of %s at %s\n", phrase.Count(offering.Releases, "release"), phrase.Count(offering.Packages, "package"), at)
 	return nil
 }
 

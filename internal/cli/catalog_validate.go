@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/operon-dev/operon/internal/catalog"
+	"github.com/operon-dev/operon/internal/phrase"
 )
 
 func catalogValidateCommand() *cobra.Command {
@@ -42,7 +43,7 @@ The exit status is 1 if any is more than a warning.
 		err = format.print(out, report, func() error {
 			printProblems(out, problems)
 			if report.Valid {
-				say(out, "%s is valid: %s, %s.", args[0], countOf(report.Packages, "package"), countOf(report.Releases, "release"))
+				say(out, "%s is valid: %s, %s.", args[0], phrase.Count(report.Packages, "package"), phrase.Count(report.Releases, "release"))
 			}
 			return nil
 		})
@@ -71,12 +72,5 @@ func countProblems(problems []catalog.Problem) string {
 			warnings++
 		}
 	}
-	return countOf(len(problems)-warnings, "problem") + ", " + countOf(warnings, "warning")
-}
-
-func countOf(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
+	return phrase.Count(len(problems)-warnings, "problem") + ", " + phrase.Count(warnings, "warning")
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/operon-dev/operon/internal/bundle/convert"
 	"github.com/operon-dev/operon/internal/catalog/sources"
+	"github.com/operon-dev/operon/internal/phrase"
 	"github.com/operon-dev/operon/internal/preflight"
 	"github.com/operon-dev/operon/internal/preflight/offline"
 )
@@ -88,7 +89,7 @@ The exit status is 0 if the check passes, 1 if a finding fails it, and 2 if it c
 		if failing[0].Final {
 			return fmt.Errorf("%s cannot replace %s on any cluster", report.New, report.Old)
 		}
-		return fmt.Errorf("%s fails the check with %s; give --accept the ID of each that is intended", report.New, countOf(len(failing), "finding"))
+		return fmt.Errorf("%s fails the check with %s; give --accept the ID of each that is intended", report.New, phrase.Count(len(failing), "finding"))
 	}
 	return cmd
 }
@@ -156,7 +157,7 @@ func printCheck(w io.Writer, report checkReport) {
 		}
 	}
 	say(w, "%s to %s: %s, %s, %s, %d accepted.", report.Old, report.New,
-		countOf(counts[preflight.Refusal], "refusal"), countOf(counts[preflight.Warning], "warning"), countOf(counts[preflight.Note], "note"), accepted)
+		phrase.Count(counts[preflight.Refusal], "refusal"), phrase.Count(counts[preflight.Warning], "warning"), phrase.Count(counts[preflight.Note], "note"), accepted)
 }
 
 // printFindings writes each finding's severity and ID on one line, and what it says on the next.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/operon-dev/operon/internal/phrase"
 	"github.com/operon-dev/operon/internal/takeover"
 )
 
@@ -111,9 +112,7 @@ func clearedLines(cleared []takeover.Cleared) []string {
 	}
 	for _, part := range parts {
 		listed := names[part]
-		if more := len(listed) - listedPerPart; more > 0 {
-			listed = append(listed[:listedPerPart], fmt.Sprintf("and %d more", more))
-		}
+		listed = phrase.Few(listed, listedPerPart)
 		lines = append(lines, part+": "+strings.Join(listed, ", "))
 	}
 	return lines

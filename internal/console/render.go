@@ -15,6 +15,8 @@ import (
 	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/operon-dev/operon/internal/phrase"
 )
 
 //go:embed templates assets
@@ -24,7 +26,7 @@ var files embed.FS
 var templates = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(template.FuncMap{
 		"link": link, "path": pathOf, "objectLink": objectLink, "historyLink": historyLink,
-		"markdown": markdown, "diff": diffLines, "sentence": sentence, "count": count, "join": strings.Join, "lower": lower,
+		"markdown": markdown, "diff": diffLines, "sentence": sentence, "count": phrase.Count, "join": strings.Join, "lower": lower,
 		"age":  func(since time.Time) string { return duration.HumanDuration(time.Since(since)) },
 		"add":  func(a, b int) int { return a + b },
 		"list": func(items ...any) []any { return items },
@@ -74,10 +76,3 @@ func sentence(phrase any) string {
 }
 
 func lower(word any) string { return strings.ToLower(fmt.Sprint(word)) }
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/catalog"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
 )
 
 // findImages learns which images each chosen release names.

@@ -107,11 +107,6 @@ func (s *Settings) fault(name, owner, text, what string) {
 	s.Faults = append(s.Faults, fmt.Sprintf("the annotation %s of %s, %.60q, %s", name, owner, text, what))
 }
 
-// Accepted returns the IDs in a Subscription's [AcceptAnnotation].
-func Accepted(sub metav1.Object) []string {
-	return strings.Fields(strings.ReplaceAll(sub.GetAnnotations()[AcceptAnnotation], ",", " "))
-}
-
 // PinnedRevision returns the number in a Subscription's [RevisionAnnotation], or 0 if it has none.
 func PinnedRevision(sub metav1.Object) (int, error) {
 	text := strings.TrimSpace(sub.GetAnnotations()[RevisionAnnotation])

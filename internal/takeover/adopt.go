@@ -12,8 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/operon-dev/operon/internal/bundle"
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/lifecycle/cluster"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/olm"
 	"github.com/operon-dev/operon/internal/release"
 )
@@ -127,7 +128,7 @@ func (p *planner) adoptPart(in *installed, desired *unstructured.Unstructured) {
 	}
 	applied := map[string]string{olm.AppliedAnnotation: cluster.Applied(desired)}
 	switch {
-	case desired.GetKind() == render.CRDKind:
+	case desired.GetKind() == bundle.CRDKind:
 		p.adoptCRD(in, live, applied)
 	case !olm.OwnedBy(desired, in.csv):
 	case live != nil && (p.holds(keyOf(live), in.line()...) || slices.Contains(p.extrasOf(in), live)):

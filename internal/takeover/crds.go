@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/operon-dev/operon/internal/lifecycle/render"
+	"github.com/operon-dev/operon/internal/bundle"
 	"github.com/operon-dev/operon/internal/olm"
 )
 
@@ -23,7 +23,7 @@ var olmPlurals = []string{
 // when it starts. An older schema than OLM's would strip objects of fields.
 func (p *planner) keepCRDs() error {
 	for _, plural := range olmPlurals {
-		live := p.objects[key{render.CRDKind, "", plural + "." + v1alpha1.GroupName}]
+		live := p.objects[key{bundle.CRDKind, "", plural + "." + v1alpha1.GroupName}]
 		if live == nil || live.GetAnnotations()[olm.AppliedAnnotation] != "" {
 			continue
 		}

@@ -24,8 +24,9 @@ import (
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/operon-dev/operon/internal/bundle"
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/lifecycle/cluster"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/olm"
 	"github.com/operon-dev/operon/internal/release"
 )
@@ -36,7 +37,7 @@ const (
 )
 
 var (
-	csvCRD = key{render.CRDKind, "", "clusterserviceversions." + v1alpha1.GroupName}
+	csvCRD = key{bundle.CRDKind, "", "clusterserviceversions." + v1alpha1.GroupName}
 	// editRole lets whoever has edit or admin in a namespace subscribe there, and so install anything with any rights.
 	editRole  = key{"ClusterRole", "", "aggregate-olm-edit"}
 	recordKey = key{"ConfigMap", olm.Namespace, olm.TakeoverRecord}
@@ -144,7 +145,7 @@ func (o observer) observeCluster(ctx context.Context) error {
 		}
 	}
 	for _, plural := range olmPlurals {
-		if err := o.getWhole(ctx, cluster.CRDKind, key{render.CRDKind, "", plural + "." + v1alpha1.GroupName}); err != nil {
+		if err := o.getWhole(ctx, cluster.CRDKind, key{bundle.CRDKind, "", plural + "." + v1alpha1.GroupName}); err != nil {
 			return err
 		}
 	}
@@ -164,7 +165,7 @@ func (o observer) observeOperators(ctx context.Context) error {
 			if owned.Name == "" || strings.ContainsAny(owned.Name, "/%") || strings.HasPrefix(owned.Name, ".") {
 				continue // the client would refuse to ask
 			}
-			if err := o.getWhole(ctx, cluster.CRDKind, key{render.CRDKind, "", owned.Name}); err != nil {
+			if err := o.getWhole(ctx, cluster.CRDKind, key{bundle.CRDKind, "", owned.Name}); err != nil {
 				return err
 			}
 		}

@@ -15,7 +15,8 @@ import (
 	"k8s.io/component-helpers/auth/rbac/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/operon-dev/operon/internal/lifecycle/render"
+	"github.com/operon-dev/operon/internal/bundle"
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/olm"
 	"github.com/operon-dev/operon/internal/release"
 )
@@ -88,7 +89,7 @@ func (p *planner) isClusterGrant(in *installed, binding *rbacv1.RoleBinding) boo
 
 // cameWith reports whether OLM has noted on a CRD that it installed it with an operator.
 func (p *planner) cameWith(name string, in *installed) bool {
-	crd := p.objects[key{render.CRDKind, "", name}]
+	crd := p.objects[key{bundle.CRDKind, "", name}]
 	if crd == nil {
 		return false
 	}
@@ -166,7 +167,7 @@ func (p *planner) unprovenServer(in *installed) string {
 
 // converts reports whether a CRD's conversion calls one of an operator's servers.
 func (p *planner) converts(in *installed, name string) bool {
-	crd := p.objects[key{render.CRDKind, "", name}]
+	crd := p.objects[key{bundle.CRDKind, "", name}]
 	if crd == nil {
 		return false
 	}

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/operon-dev/operon/internal/bundle"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/olm"
 )
 
@@ -29,7 +29,7 @@ func (p *planner) rebuild(in *installed, pkg string) *bundle.Bundle {
 	b := &bundle.Bundle{Metadata: bundle.Metadata{Package: pkg, Properties: propertiesOf(in.csv)}, CSV: csv}
 	var parts []*unstructured.Unstructured
 	for _, owned := range csv.Spec.CustomResourceDefinitions.Owned {
-		if crd := p.objects[key{render.CRDKind, "", owned.Name}]; crd != nil && !slices.Contains(parts, crd) {
+		if crd := p.objects[key{bundle.CRDKind, "", owned.Name}]; crd != nil && !slices.Contains(parts, crd) {
 			parts = append(parts, crd)
 		}
 	}

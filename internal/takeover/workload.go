@@ -13,8 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/operon-dev/operon/internal/bundle"
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/lifecycle/cluster"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/olm"
 )
 
@@ -99,7 +100,7 @@ func (p *planner) authReader(in *installed, server render.Server) *unstructured.
 
 func (p *planner) markCRDs(in *installed) {
 	for _, owned := range in.csv.Spec.CustomResourceDefinitions.Owned {
-		crd := p.objects[key{render.CRDKind, "", owned.Name}]
+		crd := p.objects[key{bundle.CRDKind, "", owned.Name}]
 		if crd == nil {
 			continue
 		}
@@ -175,7 +176,7 @@ func (p *planner) describe(in *installed) Operator {
 		note("its upgrades and renewals are made as service account %s, which needs more rights than under OLM", group.Account)
 	}
 	for _, owned := range in.csv.Spec.CustomResourceDefinitions.Owned {
-		if crd := p.objects[key{render.CRDKind, "", owned.Name}]; crd != nil && in.adopted() && olm.PackageOf(p.metadataOf(crd)) != in.pkg {
+		if crd := p.objects[key{bundle.CRDKind, "", owned.Name}]; crd != nil && in.adopted() && olm.PackageOf(p.metadataOf(crd)) != in.pkg {
 			note("the CRD %s goes to the package %s, and an upgrade must adopt it", owned.Name, olm.PackageOf(p.metadataOf(crd)))
 		}
 	}

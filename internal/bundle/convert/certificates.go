@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/util/cert"
 
+	install "github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/declared"
-	install "github.com/operon-dev/operon/internal/lifecycle/render"
 )
 
 const certManager = "cert-manager.io"

@@ -19,7 +19,7 @@ import (
 	strictjson "sigs.k8s.io/json"
 
 	"github.com/operon-dev/operon/internal/bundle"
-	install "github.com/operon-dev/operon/internal/lifecycle/render"
+	install "github.com/operon-dev/operon/internal/bundle/render"
 )
 
 var (

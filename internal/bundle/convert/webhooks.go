@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	install "github.com/operon-dev/operon/internal/lifecycle/render"
+	install "github.com/operon-dev/operon/internal/bundle/render"
 )
 
 var (

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/operon-dev/operon/internal/phrase"
 )
 
 // A state is all that a Store knows of its source. It is not changed once it is published.
@@ -114,9 +116,8 @@ func (s *Store) refresh(ctx context.Context, next *state) error {
 	}
 	next.Channels = heads
 	const shown = 3
-	if len(faults) > shown {
-		faults = append(faults[:shown], fmt.Sprintf("and %d more", len(faults)-shown))
-	} else if len(faults) == 0 {
+	faults = phrase.Few(faults, shown)
+	if len(faults) == 0 {
 		return nil
 	}
 	return fmt.Errorf("the last good copy serves in place of part of the source %s: %s", s.source, strings.Join(faults, "; "))

@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/operon-dev/operon/internal/manifest"
+	"github.com/operon-dev/operon/internal/phrase"
 )
 
 // A Patch changes rendered objects, as an entry of a kustomization's patches does.
@@ -206,9 +207,7 @@ func (r *rendering) noMatch(target Target) error {
 		return fmt.Errorf("it matches nothing: the release has no %s, only %s", target.Kind, cmp.Or(strings.Join(slices.Compact(kinds), ", "), "nothing"))
 	}
 	const shown = 10
-	if len(ofKind) > shown {
-		ofKind = append(ofKind[:shown], fmt.Sprintf("and %d more", len(ofKind)-shown))
-	}
+	ofKind = phrase.Few(ofKind, shown)
 	return fmt.Errorf("it matches nothing: the release has %s", strings.Join(ofKind, ", "))
 }
 

@@ -15,6 +15,8 @@ import (
 	"golang.org/x/text/message"
 	chart "helm.sh/helm/v4/pkg/chart/v2"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/operon-dev/operon/internal/phrase"
 )
 
 // asHelmReads returns a copy of values as Helm would read them from a file, in which every number is a float64.
@@ -133,9 +135,7 @@ func (l *loadedChart) validate(c *chart.Chart, values map[string]any) error {
 	slices.Sort(faults)
 	faults = slices.Compact(faults)
 	const shown = 5
-	if len(faults) > shown {
-		faults = append(faults[:shown], fmt.Sprintf("and %d more", len(faults)-shown))
-	}
+	faults = phrase.Few(faults, shown)
 	return fmt.Errorf("the chart's values.schema.json refuses %s", strings.Join(faults, "; "))
 }
 

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/operon-dev/operon/internal/phrase"
 )
 
 // maxFaults is as many as the compiler shows.
@@ -31,9 +33,7 @@ func (p *Program) Faults(packages []*Package) error {
 	if len(lines) == 0 {
 		return nil
 	}
-	if more := len(lines) - maxFaults; more > 0 {
-		lines = append(lines[:maxFaults], fmt.Sprintf("and %d more", more))
-	}
+	lines = phrase.Few(lines, maxFaults)
 	return errors.New(strings.Join(lines, "\n"))
 }
 

@@ -15,8 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/operon-dev/operon/internal/bundle"
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/lifecycle/cluster"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/lifecycle/require"
 	"github.com/operon-dev/operon/internal/olm"
 	"github.com/operon-dev/operon/internal/release"
@@ -118,7 +119,7 @@ func (p *pass) readExcerpt(ctx context.Context, entry *release.Entry) error {
 	p.installed.source, p.installed.served = client.ObjectKey(stored.Source), map[string][]string{}
 	for _, object := range objects {
 		switch object.GetKind() {
-		case render.CRDKind:
+		case bundle.CRDKind:
 			p.installed.served[object.GetName()] = servedBy(object)
 		case "Service":
 			owners := object.GetOwnerReferences()

@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/lifecycle/cluster"
 	"github.com/operon-dev/operon/internal/lifecycle/migrate"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/lifecycle/stage"
 	"github.com/operon-dev/operon/internal/olm"
 )

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/operon-dev/operon/internal/lifecycle/render"
+	"github.com/operon-dev/operon/internal/bundle/render"
 )
 
 func TestJudge(t *testing.T) {

@@ -15,8 +15,8 @@ import (
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/lifecycle/cluster"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/olm"
 	"github.com/operon-dev/operon/internal/release"
 )

@@ -6,8 +6,8 @@ import (
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 
+	"github.com/operon-dev/operon/internal/bundle"
 	"github.com/operon-dev/operon/internal/lifecycle/cluster"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/olm"
 )
 
@@ -22,7 +22,7 @@ type Adoption struct {
 func (a Adoption) Answers(message string) bool { return strings.HasPrefix(message, a.conflict()) }
 
 func (a Adoption) conflict() string {
-	return fmt.Sprintf("%s %s exists already and belongs to %s", render.CRDKind, a.CRD, a.From)
+	return fmt.Sprintf("%s %s exists already and belongs to %s", bundle.CRDKind, a.CRD, a.From)
 }
 
 // adoptions returns those that check has allowed. Such a CRD has its former owner noted, and no package yet.

@@ -17,8 +17,9 @@ import (
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/operon-dev/operon/internal/bundle"
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/lifecycle/cluster"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/olm"
 	"github.com/operon-dev/operon/internal/preflight"
 )
@@ -76,7 +77,7 @@ func (in *install) compareWithInstalled(ctx context.Context, f *Forecast) error 
 		switch {
 		case cluster.Among(all, live.GetKind(), live) || live.GetName() == render.PullSecretName(in.csv):
 			continue
-		case live.GetKind() == render.CRDKind:
+		case live.GetKind() == bundle.CRDKind:
 			gone.Action, gone.Why = Keep, "it holds data"
 		case cluster.HoldsData(live):
 			gone.Action, gone.Why = Keep, "its data has changed since it was installed"

@@ -17,9 +17,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/operon-dev/operon/internal/bundle"
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/catalog/sources"
 	"github.com/operon-dev/operon/internal/lifecycle/cluster"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/lifecycle/require"
 	"github.com/operon-dev/operon/internal/olm"
 	"github.com/operon-dev/operon/internal/preflight"
@@ -72,7 +72,7 @@ func (in *install) checkSteps(ctx context.Context, others []cluster.Operator) er
 	}
 	in.warnOfLostEdits()
 	err := in.checkEach(ruleUnfit, 1, func(s *step) error {
-		if s.desired.GetKind() != render.CRDKind {
+		if s.desired.GetKind() != bundle.CRDKind {
 			return nil
 		}
 		return in.prepareCRD(ctx, s, others)
@@ -196,7 +196,7 @@ func (in *install) checkOwner(ctx context.Context, s *step) (err error) {
 		s.noteEditedGrant()
 		in.forgetReplaced(s)
 		return nil
-	case s.live.GetKind() == render.CRDKind:
+	case s.live.GetKind() == bundle.CRDKind:
 		return in.adopt(s)
 	}
 	return cluster.Taken(s.live)
@@ -258,7 +258,7 @@ func mayTake(live, desired *unstructured.Unstructured) bool {
 // crdOf returns the name of the CRD that owns an object, or "".
 func crdOf(object metav1.Object) string {
 	for _, owner := range object.GetOwnerReferences() {
-		if strings.EqualFold(owner.Kind, render.CRDKind) { // OLM writes it in lower case
+		if strings.EqualFold(owner.Kind, bundle.CRDKind) { // OLM writes it in lower case
 			return owner.Name
 		}
 	}

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/operon-dev/operon/internal/bundle"
 	"github.com/operon-dev/operon/internal/lifecycle/cluster"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/olm"
 )
 
@@ -84,13 +84,13 @@ func (r *reconciler) openMoves(ctx context.Context, namespace string, moves map[
 // leftByOLM reports whether an object came with a bundle that OLM installed, and is nobody's.
 // OLM ties a bundle's own RBAC to no owner, though it may set the label olm.owner alone, and leaves it behind.
 func leftByOLM(live *unstructured.Unstructured) bool {
-	return live.GetKind() != render.CRDKind && live.GetKind() != v1alpha1.ClusterServiceVersionKind && olm.FromOLMPlan(live) &&
+	return live.GetKind() != bundle.CRDKind && live.GetKind() != v1alpha1.ClusterServiceVersionKind && olm.FromOLMPlan(live) &&
 		olm.PackageOf(live) == "" && live.GetLabels()[olm.OwnerKindLabel] == "" && len(live.GetOwnerReferences()) == 0
 }
 
 // forgetReplaced takes OLM's note of the replaced release off the CRD that a step will write over.
 func (in *install) forgetReplaced(s *step) {
-	if s.live.GetKind() != render.CRDKind || in.release.Replaces == "" {
+	if s.live.GetKind() != bundle.CRDKind || in.release.Replaces == "" {
 		return
 	}
 	annotations := s.live.GetAnnotations()

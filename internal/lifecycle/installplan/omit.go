@@ -11,8 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/operon-dev/operon/internal/bundle"
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/lifecycle/cluster"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
+	"github.com/operon-dev/operon/internal/phrase"
 )
 
 // An omission is a step that an install goes without.
@@ -89,9 +90,7 @@ func (in *install) omissions() []string {
 				names = append(names, o.desired.GetName())
 			}
 		}
-		if len(names) > shown {
-			names = append(names[:shown], fmt.Sprintf("and %d more", len(names)-shown))
-		}
+		names = phrase.Few(names, shown)
 		sentences = append(sentences, fmt.Sprintf("%s goes without its %s %s until this cluster serves that kind of %s/%s",
 			in.csv.Name, api.Kind, strings.Join(names, ", "), api.Group, api.Version))
 	}

@@ -17,8 +17,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/operon-dev/operon/internal/bundle"
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/lifecycle/cluster"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
 	"github.com/operon-dev/operon/internal/olm"
 )
 
@@ -82,7 +83,7 @@ func (in *install) makeDo(s *step) bool {
 	case isAPIRole && s.live == nil:
 		in.omit(s, errNoAPIRole)
 		return true
-	case isAPIRole, s.live != nil && s.desired.GetKind() == render.CRDKind && sameDefinition(s.live, s.desired):
+	case isAPIRole, s.live != nil && s.desired.GetKind() == bundle.CRDKind && sameDefinition(s.live, s.desired):
 		s.borrowed = true
 	}
 	return s.borrowed
@@ -129,7 +130,7 @@ func (a audit) toWrite(ctx context.Context, s *step) (shortfall, error) {
 // toFollow returns what is missing for the writes that come with a step and are none themselves.
 func (a audit) toFollow(ctx context.Context, s *step) (shortfall, error) {
 	switch kind, name := s.desired.GetKind(), s.desired.GetName(); {
-	case kind == render.CRDKind && slices.Contains(render.ConvertedCRDs(a.csv), name):
+	case kind == bundle.CRDKind && slices.Contains(render.ConvertedCRDs(a.csv), name):
 		return a.toRequest(ctx, authorizationv1.ResourceAttributes{Verb: "patch", Group: apiextensionsv1.GroupName, Resource: "customresourcedefinitions", Name: name})
 	case kind == v1alpha1.ClusterServiceVersionKind && !s.borrowed:
 		if absent, err := a.unsubscribed(ctx); err != nil || len(absent) == 0 {

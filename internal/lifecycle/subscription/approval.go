@@ -10,8 +10,9 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	rbacv1 "k8s.io/api/rbac/v1"
 
-	"github.com/operon-dev/operon/internal/lifecycle/render"
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/olm"
+	"github.com/operon-dev/operon/internal/phrase"
 	"github.com/operon-dev/operon/internal/preflight"
 	"github.com/operon-dev/operon/internal/release"
 )
@@ -61,9 +62,7 @@ func newGrants(old, wanted *release.Release, group olm.Group) (grants []string, 
 			grants = append(grants, fmt.Sprintf("%.500s", permission.Heading()+": "+strings.Replace(line, ": ", " ", 1)))
 		}
 	}
-	if more := len(grants) - maxGrants; more > 0 {
-		grants = append(grants[:maxGrants], fmt.Sprintf("and %d more", more))
-	}
+	grants = phrase.Few(grants, maxGrants)
 	return grants, true
 }
 

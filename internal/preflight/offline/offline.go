@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/operon-dev/operon/internal/bundle"
-	"github.com/operon-dev/operon/internal/lifecycle/render"
+	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/olm"
 	"github.com/operon-dev/operon/internal/preflight"
 )

@@ -77,13 +77,13 @@ func Install(b *bundle.Bundle, group olm.Group, replaces string) ([]*unstructure
 	}
 	o := &output{csv: csv}
 	for _, object := range b.Objects {
-		if object.GetKind() == CRDKind {
+		if object.GetKind() == bundle.CRDKind {
 			o.addCRD(object)
 		}
 	}
 	o.addLasting(csv)
 	for _, object := range b.Objects {
-		if object.GetKind() == CRDKind {
+		if object.GetKind() == bundle.CRDKind {
 			continue
 		}
 		if err := o.addExtra(object); err != nil {

@@ -38,7 +38,7 @@ func (o *output) addAPIRoles() {
 			ResourceNames: []string{owned.Name}, Verbs: []string{"get"},
 		})
 		for _, role := range append(apiRoles(api, plural), seeDefinition) {
-			role.OwnerReferences = []metav1.OwnerReference{{APIVersion: apiextensionsv1.SchemeGroupVersion.String(), Kind: CRDKind, Name: owned.Name}}
+			role.OwnerReferences = []metav1.OwnerReference{{APIVersion: apiextensionsv1.SchemeGroupVersion.String(), Kind: bundle.CRDKind, Name: owned.Name}}
 			o.addLasting(role)
 		}
 	}

@@ -19,9 +19,6 @@ import (
 	"github.com/operon-dev/operon/internal/olm"
 )
 
-// CRDKind is the kind of a CustomResourceDefinition.
-const CRDKind = "CustomResourceDefinition"
-
 var scheme = sync.OnceValue(olm.NewScheme)
 
 // An output collects the objects of one operator, and remembers the first that could not be encoded.
