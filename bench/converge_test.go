@@ -171,7 +171,7 @@ func createWidgets(b *testing.B, up *testbed.Up) {
 func awaitWidgets(b *testing.B, up *testbed.Up, p *progress) {
 	b.Helper()
 	testbed.Eventually(b, "every Widget to be Ready", func() error {
-		if count := p.count.Load(); count < convergeObjects {
+		if count := p.count.Load(); int(count) < convergeObjects {
 			return fmt.Errorf("%d have had a pass", count)
 		}
 		var list widget.List

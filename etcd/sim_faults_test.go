@@ -133,7 +133,7 @@ func (s *simulation) takePort(n *model.Node) {
 	s.lasting("has its port taken", n, func(on bool) { n.PortTaken = on })
 }
 
-func (s *simulation) backoff(n *model.Node) { s.lasting("is paused", n, n.Pause) }
+func (s *simulation) pause(n *model.Node) { s.lasting("is paused", n, n.Pause) }
 
 func (s *simulation) partition(n *model.Node) {
 	side := 1 + s.rand.IntN(2)

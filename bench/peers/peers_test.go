@@ -69,7 +69,7 @@ func capped(ctx context.Context, home string, args ...string) *exec.Cmd {
 func (f figures) measure(b *testing.B, side string, args ...string) {
 	b.Helper()
 	home := b.TempDir()
-	defer os.RemoveAll(home)
+	defer func() { check(b, os.RemoveAll(home)) }()
 	output, err := os.Create(filepath.Join(home, "output"))
 	check(b, err)
 	defer output.Close()

@@ -21,7 +21,7 @@ func Example() {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	// A real program reads the keys from a file that age-keygen wrote, and gives the repository to an etcd.Cluster.
-	key, err := age.GenerateX25519Identity()
+	key, err := age.GenerateHybridIdentity()
 	if err != nil {
 		log.Panic(err)
 	}

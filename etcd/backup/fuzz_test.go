@@ -13,7 +13,7 @@ import (
 
 // A file of keys means the same however it was saved, and no refusal quotes it.
 func FuzzKeys(f *testing.F) {
-	identity, err := age.GenerateX25519Identity()
+	identity, err := age.GenerateHybridIdentity()
 	if err != nil {
 		f.Fatal(err)
 	}

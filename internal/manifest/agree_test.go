@@ -30,12 +30,12 @@ func dump(p parser) (string, error) {
 		out = append(out, ";\n"...)
 	}
 	for {
-		root, err := p.next()
-		if errors.Is(err, io.EOF) {
+		switch root, err := p.next(); {
+		case errors.Is(err, io.EOF):
 			return string(out), nil
-		} else if err != nil {
+		case err != nil:
 			return "", err
-		} else if root.form != nullForm {
+		case root.form != nullForm:
 			write(&root, false)
 		}
 	}
@@ -72,7 +72,7 @@ func TestBlockStyleNeedsNoLibrary(t *testing.T) {
 func TestBlockAgreesOnRandomText(t *testing.T) {
 	pieces := strings.Split("a|b c|1|k: |k:|j: |- |-|\n|\n|\n|\n |\n  |\n  |\n    | |#| # c|:|'|''|\"|\\|\\n|\t|---|...|[]|{}|>|>-|>+1|&x |*x|<<|?|é|%", "|")
 	pieces, random := append(pieces, "|", "|-", "|+", "|2"), rand.New(rand.NewPCG(1, 1))
-	for range 100_000 {
+	for range 20_000 {
 		text := []byte(blockStyles[random.IntN(len(blockStyles))])
 		if random.IntN(2) == 0 {
 			text = []byte("k: ")

@@ -171,14 +171,15 @@ func (p *blockParser) indented(text []byte, parent int) []byte {
 	for p.at < len(p.text) {
 		p.skipSpaces()
 		column := p.at - p.lineStart
-		if p.peek(0) == '\n' && (indent == 0 || column <= indent) {
+		switch c := p.peek(0); {
+		case c == '\n' && (indent == 0 || column <= indent):
 			if _, hasBreak := p.restOfLine(); hasBreak {
 				empty, deepestEmpty = empty+1, max(deepestEmpty, column)
 			}
 			continue
-		} else if p.peek(0) == '\t' && (indent == 0 || column < indent) {
+		case c == '\t' && (indent == 0 || column < indent):
 			return p.giveUp().text
-		} else if indent == 0 {
+		case indent == 0:
 			indent = max(column, deepestEmpty, parent+1)
 		}
 		if p.at = p.lineStart; column < indent {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -158,7 +159,7 @@ func (p *yamlParser) merge(from *yaml.Node, line int32, parts []node) (node, err
 	if len(inherited) == 0 {
 		return whole, nil
 	}
-	all := append(whole.parts, inherited...)
+	all := slices.Concat(whole.parts, inherited)
 	m := newMapping(line, len(all))
 	for i := 0; i < len(all); i += 2 {
 		m.add(all[i], all[i+1])

@@ -28,8 +28,8 @@ import (
 	"github.com/operon-dev/operon/internal/timeline/notice"
 )
 
-// OptOutLabel, with the value "false" on a CustomResourceDefinition, keeps its kind off the timeline.
-const OptOutLabel = "operon.dev/timeline"
+// optOutLabel, with the value "false" on a CustomResourceDefinition, keeps its kind off the timeline.
+const optOutLabel = "operon.dev/timeline"
 
 // builtIn are the kinds of Kubernetes that are followed in full, by group and version.
 var builtIn = map[schema.GroupVersion][]string{
@@ -163,7 +163,7 @@ func (all *feeds) followDefinitions(ctx context.Context) {
 		},
 		Handler: cache.ResourceEventHandlerFuncs{AddFunc: note, DeleteFunc: note, UpdateFunc: func(old, fresh any) {
 			if was, now := old.(metav1.Object), fresh.(metav1.Object); was.GetUID() != now.GetUID() || was.GetGeneration() != now.GetGeneration() ||
-				was.GetLabels()[OptOutLabel] != now.GetLabels()[OptOutLabel] {
+				was.GetLabels()[optOutLabel] != now.GetLabels()[optOutLabel] {
 				note(fresh)
 			}
 		}},
@@ -228,7 +228,7 @@ func (all *feeds) versionOf(ctx context.Context, name string) (version string, e
 		return "", true, fmt.Errorf("decode it: %w", err)
 	}
 	for _, v := range definition.Spec.Versions {
-		if v.Served && (v.Storage || version == "") && definition.Metadata.Labels[OptOutLabel] != "false" {
+		if v.Served && (v.Storage || version == "") && definition.Metadata.Labels[optOutLabel] != "false" {
 			version = v.Name
 		}
 	}

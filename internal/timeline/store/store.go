@@ -111,7 +111,7 @@ func (s *Store) prepare(ctx context.Context) error {
 		_, err := s.History(ctx)
 		return err
 	}
-	return s.Write(ctx, func(tx *Tx) error {
+	return s.Write(ctx, func(*Tx) error {
 		now := time.Now().UnixMicro()
 		_, err := s.writer.ExecContext(ctx, fmt.Sprintf(`%s PRAGMA application_id = %d; PRAGMA user_version = %d; INSERT INTO history VALUES (%d, %[4]d, %[4]d)`,
 			schemaSQL, applicationID, format, now))

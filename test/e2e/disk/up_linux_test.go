@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -90,11 +91,12 @@ func TestKills(t *testing.T) {
 	etcdbed.Named(t, up, "default", "db").AwaitReady()
 	writer := etcdbed.Named(t, up, "default", "db").StartWriter()
 	for killed := first; killed < *kills; killed++ {
-		ended := make(chan error)
-		go func(c client.Client) { ended <- l.write(t.Context(), c, 100) }(up.Client)
+		var writing sync.WaitGroup
+		c := up.Client
+		writing.Go(func() { _ = l.write(t.Context(), c, 100) }) // the kill ends it
 		time.Sleep(within(2 * time.Second))
 		up.Kill(t)
-		if <-ended; killed+1 < *kills {
+		if writing.Wait(); killed+1 < *kills {
 			killWhileStarting(t, up, within(4*time.Second))
 			killed++
 		}
