@@ -59,8 +59,7 @@ test-seeds: link ## Explore the examples' faults with more seeds.
 	OPERON_SEED=$(SEEDS) OPERON_FAULTS=$(FAULTS) $(GO_TEST) -timeout=0 -run SurvivesFaults ./examples/...
 
 fuzz: ## Fuzz each parser for FUZZTIME. "make test" runs only their seeds.
-	git grep -o '^func Fuzz\w*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
-		go test -vet=off -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) ./$$(dirname $$file) || exit; done
+	test/fuzz $(FUZZTIME)
 
 promises: link ## Add what is newly exported to the lists that later releases are held to.
 	$(GO_TEST) ./test/promises -record
