@@ -14,6 +14,7 @@ import (
 
 // An Access is what a client needs to reach a cluster, kept up to date. It is safe for concurrent use.
 type Access struct {
+	_      [0]func() // not comparable, so that it may gain any field
 	latest atomic.Pointer[accessState]
 	done   <-chan struct{}
 }

@@ -26,7 +26,9 @@ import (
 // A kind needs the permissions get, list, watch, create, patch and delete, which are not derived from the field.
 // While one is lacking, the methods return a [Stall] with the reason PermissionMissing, and while the cluster does not
 // serve the kind, a [Wait] with the reason KindUnavailable. Both are looked at again within seconds.
-type Dynamic struct{}
+type Dynamic struct {
+	_ [0]func() // not comparable, so that it may gain any field
+}
 
 func (Dynamic) declares() (declared.Role, reflect.Type) { return declared.Dynamic, nil }
 

@@ -22,13 +22,16 @@ import (
 //
 //	`operator:"anyNamespace"`  they may be in any namespace, which needs permissions in all
 //	`operator:"optional"`      the cluster need not serve the kind: see [Owned.Available]
-type Owned[T any] struct{ namespace string }
+type Owned[T any] struct {
+	_         [0]func() // not comparable, so that it may gain any field
+	namespace string
+}
 
 func (Owned[T]) declares() (declared.Role, reflect.Type) { return declared.Owned, reflect.TypeFor[T]() }
 
 // In returns the field as it is for children in another namespace. If the parent's author chooses that namespace,
 // check that they may: the operator acts there with its own rights.
-func (Owned[T]) In(namespace string) Owned[T] { return Owned[T]{namespace} }
+func (Owned[T]) In(namespace string) Owned[T] { return Owned[T]{namespace: namespace} }
 
 // Available reports whether the cluster serves an optional kind. A pass starts when that changes.
 // While it does not, the other methods return a [Wait].

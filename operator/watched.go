@@ -19,7 +19,10 @@ import (
 //
 // A namespaced object is looked for in the parent's own namespace, so a reference reaches no other tenant's data.
 // The field takes the same tags as [Owned].
-type Watched[T any] struct{ namespace string }
+type Watched[T any] struct {
+	_         [0]func() // not comparable, so that it may gain any field
+	namespace string
+}
 
 func (Watched[T]) declares() (declared.Role, reflect.Type) {
 	return declared.Watched, reflect.TypeFor[T]()
@@ -27,7 +30,7 @@ func (Watched[T]) declares() (declared.Role, reflect.Type) {
 
 // In returns the field as it is for objects in another namespace. If the parent's author chooses that namespace,
 // check that they may: the operator reads there with its own rights.
-func (Watched[T]) In(namespace string) Watched[T] { return Watched[T]{namespace} }
+func (Watched[T]) In(namespace string) Watched[T] { return Watched[T]{namespace: namespace} }
 
 // Available is [Owned.Available] for a watched kind.
 func (w Watched[T]) Available(ctx context.Context) bool {

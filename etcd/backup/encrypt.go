@@ -19,16 +19,19 @@ const ageHeader = "age-encryption.org/"
 // Encrypted is a [Repository] whose new files are in the format of age (https://age-encryption.org), so that
 // "age --decrypt" opens them. A file that was stored in the clear is read as it is.
 type Encrypted struct {
-	Repository
+	wrapped
 	recipients []age.Recipient
 	identities []age.Identity
 }
+
+// wrapped lends Encrypted its methods, and no field that could be set.
+type wrapped = Repository
 
 // Encrypt wraps a repository. Keys is the text of a file such as age-keygen writes: a key on each line, and comments
 // after "#". A file is encrypted to every key. A secret key ("AGE-SECRET-KEY-...") also decrypts;
 // with only public ones ("age1..."), backups can be taken but not restored.
 func Encrypt(r Repository, keys string) (*Encrypted, error) {
-	e := &Encrypted{Repository: r}
+	e := &Encrypted{wrapped: r}
 	keys = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(keys)
 	for i, line := range strings.Split(keys, "\n") {
 		key, _, _ := strings.Cut(line, "#")
@@ -66,12 +69,12 @@ func (e *Encrypted) Put(ctx context.Context, name string, r io.Reader) error {
 	if err != nil {
 		return fmt.Errorf("encrypt %s: %w", name, err)
 	}
-	return e.Repository.Put(ctx, name, sealed)
+	return e.wrapped.Put(ctx, name, sealed)
 }
 
 // Open implements [Repository]. Both it and the reader may return [ErrUndecryptable].
 func (e *Encrypted) Open(ctx context.Context, name string) (io.ReadCloser, error) {
-	file, err := e.Repository.Open(ctx, name)
+	file, err := e.wrapped.Open(ctx, name)
 	if err != nil {
 		return nil, err
 	}

@@ -33,7 +33,10 @@ import (
 )
 
 // A Client is a connection to a Kubernetes cluster. Make one, and open every set of instances with it.
-type Client struct{ core corev1client.CoreV1Interface }
+type Client struct {
+	_    [0]func() // not comparable, so that it may gain any field
+	core corev1client.CoreV1Interface
+}
 
 // NewClient makes no request. Each write is one effect, also if config is that of an operator's Manager.
 // If config sets no rate limit there is none.
@@ -46,7 +49,7 @@ func NewClient(config *rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("prepare a client of Kubernetes: %w", err)
 	}
-	return &Client{core}, nil
+	return &Client{core: core}, nil
 }
 
 // A Runtime is one set of instances. It keeps no state, and is safe for concurrent use.

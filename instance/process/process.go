@@ -25,6 +25,7 @@ const pollInterval = 20 * time.Millisecond
 // A Runtime is an [instance.Runtime] whose instances are folders inside one folder.
 // It is safe for concurrent use, and holds nothing that needs closing.
 type Runtime struct {
+	_   [0]func() // not comparable, so that it may gain any field
 	dir string
 	// address and firstPort are for new instances, and zero for the defaults.
 	address   string

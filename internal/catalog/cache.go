@@ -15,7 +15,7 @@ import (
 
 // cacheFormat must grow with any change to findings, to what is found in a file or to what is served of it.
 // It is part of a cache's name, as the release is, so a program never sees the cache of one that reads differently.
-const cacheFormat = 6
+const cacheFormat = 7
 
 // A cache keeps the findings of one folder in one file: their gob encoding after its checksum.
 // It only saves time, so every failure counts as an empty cache. The zero cache keeps nothing.

@@ -1,6 +1,8 @@
 package catalog_test
 
 import (
+	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -282,27 +284,31 @@ func TestCacheAndChanges(t *testing.T) {
 	}
 	check(t, reopen(), "a/stable: 1.0.0 b/stable: 1.0.0")
 
-	// An edit that keeps size and time shows whether the file is read again.
-	csv := dir + "/a/1.0.0/manifests/csv.yaml"
-	info, err := os.Stat(csv)
-	must(t, err)
-	text, err := os.ReadFile(csv)
-	must(t, err)
-	must(t, errors.Join(os.WriteFile(csv, []byte(strings.ReplaceAll(string(text), "1.0.0", "1.0.1")), 0o600), os.Chtimes(csv, info.ModTime(), info.ModTime())))
-	c = reopen()
-	check(t, c, "a/stable: 1.0.0 b/stable: 1.0.0")
-	if _, err := c.Load(t.Context(), c.Find("a", "a.v1.0.0")); err == nil {
-		t.Error("loaded another release than the one asked for")
-	}
-
+	// An edit of the cache shows whether the files are read again.
 	caches, err := filepath.Glob(cacheDir + "/*")
 	if err != nil || len(caches) != 1 {
 		t.Fatalf("got caches %q, %v; want one", caches, err)
 	}
+	replaced := func(name, old, with string) []byte {
+		data, err := os.ReadFile(name)
+		must(t, err)
+		return bytes.ReplaceAll(data, []byte(old), []byte(with))
+	}
+	findings := replaced(caches[0], "stable", "cached")[sha256.Size:]
+	sum := sha256.Sum256(findings)
+	must(t, os.WriteFile(caches[0], append(sum[:], findings...), 0o600))
+	check(t, reopen(), "a/cached: 1.0.0 b/cached: 1.0.0")
 	must(t, os.Truncate(caches[0], 100))
-	check(t, reopen(), "a/stable: 1.0.1 b/stable: 1.0.0")
+	c = reopen()
+	check(t, c, "a/stable: 1.0.0 b/stable: 1.0.0")
 
-	must(t, os.WriteFile(csv, text, 0o600))
-	must(t, os.Chtimes(csv, info.ModTime(), info.ModTime().Add(1e9)))
-	check(t, reopen(), "a/stable: 1.0.0 b/stable: 1.0.0")
+	// A file's size and time stay the same.
+	csv, edited := dir+"/a/1.0.0/manifests/csv.yaml", dir+"/edited"
+	info, err := os.Stat(csv)
+	must(t, err)
+	must(t, errors.Join(os.WriteFile(edited, replaced(csv, "1.0.0", "1.0.1"), info.Mode()), os.Chtimes(edited, info.ModTime(), info.ModTime()), os.Rename(edited, csv)))
+	if _, err := c.Load(t.Context(), c.Find("a", "a.v1.0.0")); err == nil {
+		t.Error("loaded another release than the one asked for")
+	}
+	check(t, reopen(), "a/stable: 1.0.1 b/stable: 1.0.0")
 }

@@ -67,7 +67,9 @@ func checkShape(kind string, value manifest.Document) error {
 	case CSVMetadataProperty:
 		shape = &csvMetadata{}
 	}
-	if err := value.RefuseLoose(shape); err != nil {
+	if shape != nil && value.Empty() {
+		return fmt.Errorf("its %s property has no value", kind)
+	} else if err := value.RefuseLoose(shape); err != nil {
 		return fmt.Errorf("its %s property is malformed: %w", kind, causeOf(err))
 	}
 	return nil

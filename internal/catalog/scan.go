@@ -12,6 +12,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 
 	gitignore "github.com/monochromegane/go-gitignore"
 
@@ -200,8 +201,13 @@ func namedLikePackageManifest(e fs.DirEntry) bool {
 	return manifest.HasExtension(e.Name()) && strings.HasSuffix(strings.TrimSuffix(e.Name(), path.Ext(e.Name())), "package")
 }
 
+// fileStamp changes with a file's content, also where an archive or a store gives all files one time.
 func fileStamp(info fs.FileInfo) string {
-	return fmt.Sprint(info.Size(), info.ModTime().UnixNano(), uint32(info.Mode()))
+	stamp := fmt.Sprint(info.Size(), info.ModTime().UnixNano(), uint32(info.Mode()))
+	if stat, isOnDisk := info.Sys().(*syscall.Stat_t); isOnDisk {
+		stamp += fmt.Sprint(" ", stat.Ino, changeTime(stat))
+	}
+	return stamp
 }
 
 func has(entries []fs.DirEntry, name string) bool {

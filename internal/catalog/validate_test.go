@@ -47,6 +47,7 @@ func TestOpmsRules(t *testing.T) {
 		{"version: 2.0.0", "version: 2.0", "version: must be text: put it in quotes"},
 		{"version: 2.0.0", "version: 2.0.0, release: '1'", "must be named a-v2.0.0-1"},
 		{"packageName: a, version: 2", "packageName: b, version: 2", `its olm.package property names "b"`},
+		{"version: 2.0.0}}", "version: 2.0.0}}, {type: olm.csv.metadata}", "its olm.csv.metadata property has no value"},
 		{"'i:2'", "'I 2'", `"I 2" is no image name`},
 		{"'i:2'", "'i:2', relatedImages: [{image: '${IMAGE}'}]", `"${IMAGE}" is no image name`},
 		{"description: Ay", "description: 1", "c.yaml:2: olm.package a: description: must be text"},

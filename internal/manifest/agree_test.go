@@ -88,7 +88,7 @@ func TestBlockAgreesOnRandomText(t *testing.T) {
 }
 
 func FuzzBlockAgreesWithLibrary(f *testing.F) {
-	for _, seed := range append(blockStyles, "a: 1\n---\nb: &x [1]\nc: *x\n") {
+	for _, seed := range append(blockStyles, "a: 1\n---\nb: &x [1]\nc: *x\n", "a: |\r\r\n  x\r\r\n  y") {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {

@@ -27,12 +27,13 @@ type blockParser struct {
 	gaveUp  bool
 }
 
-func newBlockParser(name string, text []byte) parser {
+func newBlockParser(name string, written []byte) parser {
+	text := written
 	if bytes.IndexByte(text, '\r') >= 0 {
 		text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
 	}
 	if !isOrdinary(text) {
-		return newYAMLParser(name, text, 0)
+		return newYAMLParser(name, written, 0)
 	}
 	p := &blockParser{name: name, text: text, line: 1}
 	p.findContent()
@@ -62,7 +63,10 @@ func (p *blockParser) next() (node, error) {
 	if p.gaveUp { // before the first document
 		start, line = 0, 1
 	}
-	p.values = 0
+	// It sees little more than the largest document, so that it builds none that is far larger.
+	const lookahead = 16
+	whole := p.text
+	p.text, p.values = whole[:min(len(whole), max(p.at, start+MaxDocumentSize)+lookahead)], 0
 	if p.indent < 0 && !p.gaveUp {
 		p.at += len("---")
 		p.endLine()
@@ -71,7 +75,7 @@ func (p *blockParser) next() (node, error) {
 	if p.indent >= 0 {
 		root = p.value(-1, 0)
 	}
-	if p.gaveUp || p.indent >= 0 || p.at-start > MaxDocumentSize {
+	if p.text = whole; p.gaveUp || p.indent >= 0 || p.at-start > MaxDocumentSize {
 		p.library = newYAMLParser(p.name, p.text[start:], int(line-1))
 		return p.library.next()
 	}

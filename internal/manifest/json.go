@@ -17,10 +17,11 @@ type jsonParser struct {
 	// first is a document that has been read ahead.
 	first *node
 
-	at     int
-	line   int32
-	open   []node
-	values int
+	// start is where the current document begins.
+	start, at int
+	line      int32
+	open      []node
+	values    int
 }
 
 // errSyntax stands for any, until encoding/json has named it.
@@ -57,14 +58,13 @@ func (p *jsonParser) next() (node, error) {
 	if p.skipSpace(); p.at == len(p.text) {
 		return node{}, io.EOF
 	}
-	start := p.at
-	p.values = 0
+	p.start, p.values = p.at, 0
 	root, err := p.value(0)
 	switch {
-	case p.at-start > MaxDocumentSize:
+	case p.at-p.start > MaxDocumentSize:
 		err = errDocumentTooLarge
 	case errors.Is(err, errSyntax):
-		return root, p.explain(start)
+		return root, p.explain(p.start)
 	case err == nil:
 		return root, nil
 	}
@@ -155,6 +155,9 @@ func (p *jsonParser) quoted() (node, error) {
 		}
 		p.at += length
 		isEscaped = (p.at-len(bytes.TrimRight(p.text[:p.at], `\`)))%2 == 1
+	}
+	if p.at-p.start > MaxDocumentSize {
+		return node{}, errDocumentTooLarge // before it is copied
 	}
 	n := node{form: textForm, line: p.line, text: p.text[start : p.at-1]}
 	if bytes.IndexByte(n.text, '\\') >= 0 || slices.ContainsFunc(n.text, func(c byte) bool { return c < ' ' }) {

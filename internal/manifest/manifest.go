@@ -27,6 +27,10 @@ const (
 	MaxDepth = 200
 	// MaxAliasExpansion bounds what aliases may add to one document, in bytes.
 	MaxAliasExpansion = 8 << 20
+	// maxAliasGrowth bounds the keys and values that aliases add for each that is written, as with kubectl.
+	maxAliasGrowth = 100
+	// maxKeptValues bounds the keys and values of a file whose documents are all kept.
+	maxKeptValues = 4 * MaxValues
 )
 
 // An Error is a fault in a file.
@@ -92,9 +96,12 @@ func Stream(fsys fs.FS, name string) iter.Seq2[Document, error] {
 
 func collect(stream iter.Seq2[Document, error]) ([]Document, error) {
 	var all []Document
+	values := 0
 	for document, err := range stream {
 		if err != nil {
 			return nil, err
+		} else if values += document.node.count(); values > maxKeptValues {
+			return nil, FileError(document.file, fmt.Errorf("the file has more than the limit of %d keys and values", maxKeptValues))
 		}
 		all = append(all, document)
 	}

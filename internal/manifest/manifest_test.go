@@ -88,6 +88,8 @@ func TestFaultsNameFileLineAndCause(t *testing.T) {
 		{deep, "f.yaml:1: the nesting is deeper than the limit"},
 		{`{"a":` + deep + "}", "f.yaml:1: the nesting is deeper than the limit"},
 		{laughs.String(), "aliases expand past the limit"},
+		{"a: &a [" + strings.Repeat("x, ", 500) + "]\nb: &b [" + strings.Repeat("*a, ", 20) + "]\nc: [" + strings.Repeat("*b, ", 20) + "]", "f.yaml:1: aliases expand past the limit of 100 times"},
+		{strings.Repeat(`{"a": [`+strings.Repeat("1,", manifest.MaxValues/2)+"1]}\n", 9), "f.yaml: the file has more than the limit of 4000000 keys and values"},
 		{strings.Repeat("- a\n", manifest.MaxValues+1), "more than the limit of 1000000 keys and values"},
 		{"[" + strings.Repeat("a,", manifest.MaxValues+1) + "]", "more than the limit of 1000000 keys and values"},
 		{`{"a": [` + strings.Repeat("1,", manifest.MaxValues) + "1]}", "more than the limit of 1000000 keys and values"},

@@ -39,6 +39,15 @@ type node struct {
 
 func (n *node) isScalar() bool { return n.form < listForm }
 
+// count returns the number of keys and values in a node, with itself.
+func (n *node) count() int {
+	total := 1
+	for i := range n.parts {
+		total += n.parts[i].count()
+	}
+	return total
+}
+
 func (n *node) describe() string {
 	if n.isScalar() {
 		return fmt.Sprintf("%.40q", n.text)

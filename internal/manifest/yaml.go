@@ -69,7 +69,12 @@ func (p *yamlParser) next() (node, error) {
 	case err != nil:
 		return node{}, p.fault(err)
 	}
-	return p.convert(document.Content[0], nil, 0)
+	const harmless = 1000
+	root, err := p.convert(document.Content[0], nil, 0)
+	if err == nil && p.expansion > 0 && root.count() > max(harmless, maxAliasGrowth*p.values) {
+		return node{}, p.at(document.Content[0], fmt.Errorf("aliases expand past the limit of %d times what is written", maxAliasGrowth))
+	}
+	return root, err
 }
 
 func (p *yamlParser) fault(err error) error {

@@ -5,6 +5,7 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/types"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -71,9 +72,15 @@ func featuresOf(object types.Object) (features []string) {
 			if add("type %s struct", header); types.Comparable(underlying) {
 				add("type %s is comparable", name)
 			}
-			for field := range underlying.Fields() {
-				if field.Exported() {
+			for i := range underlying.NumFields() {
+				if field := underlying.Field(i); field.Exported() {
 					add("field %s.%s %s", name, field.Name(), show(field.Type()))
+					if field.Embedded() {
+						add("field %s.%s is embedded", name, field.Name())
+					}
+					if key, tagged := reflect.StructTag(underlying.Tag(i)).Lookup("json"); tagged {
+						add("field %s.%s is %q in JSON", name, field.Name(), strings.Split(key, ",")[0])
+					}
 				}
 			}
 		case *types.Interface:
@@ -125,7 +132,7 @@ func showType(t types.Type, home *types.Package) string {
 		}
 		return ""
 	})
-	expression, err := parser.ParseExpr(text)
+	expression, err := parser.ParseExpr(strings.ReplaceAll(text, "#rv", "rv")) // the compiler names some results so
 	if err != nil {
 		return text // such as "untyped int"
 	}

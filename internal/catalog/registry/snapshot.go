@@ -53,13 +53,11 @@ func newSnapshot(ctx context.Context, c *catalog.Catalog, earlier *snapshot) (*s
 			defer earlier.spool.close()
 		}
 	}
-	spool, err := newSpool(keptAs)
-	if err != nil {
-		return nil, err
+	s, err := recorded(ctx, c, earlier, keptAs)
+	if err != nil && keptAs != "" && ctx.Err() == nil {
+		s, err = recorded(ctx, c, earlier, "") // the cache's disk may be full
 	}
-	s := &snapshot{spool: spool, records: map[releaseKey]*record{}}
-	if err := s.record(ctx, c, earlier); err != nil {
-		s.spool.close()
+	if err != nil {
 		return nil, err
 	}
 	for _, p := range c.Packages() {
@@ -70,6 +68,20 @@ func newSnapshot(ctx context.Context, c *catalog.Catalog, earlier *snapshot) (*s
 		return cmp.Or(strings.Compare(a.channel.name, b.channel.name), strings.Compare(a.Package, b.Package), strings.Compare(a.Name, b.Name))
 	})
 	s.revision = s.digest()
+	return s, nil
+}
+
+// recorded returns a snapshot that has only its records.
+func recorded(ctx context.Context, c *catalog.Catalog, earlier *snapshot, keptAs string) (*snapshot, error) {
+	spool, err := newSpool(keptAs)
+	if err != nil {
+		return nil, err
+	}
+	s := &snapshot{spool: spool, records: map[releaseKey]*record{}}
+	if err := s.record(ctx, c, earlier); err != nil {
+		s.spool.close()
+		return nil, err
+	}
 	return s, nil
 }
 
