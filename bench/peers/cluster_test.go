@@ -138,14 +138,14 @@ func (s *site) measure(b *testing.B, singles, crowds, namespaces int) {
 	}
 	s.install(b, strings.Fields(strings.Repeat("operators ", globals)), s.subscribe, &v1alpha1.ClusterServiceVersionList{})
 	s.settle(b)
-	f.add(s.side+"-0-MB", s.resident(b))
+	s.weigh(b, f, 0)
 	before := s.Writes(b)
 	for made := namespaceStep; made <= namespaces; made += namespaceStep {
 		for range namespaceStep {
 			check(b, s.Client.Create(b.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "tenant-"}}))
 		}
 		if s.settle(b); made == namespaceStep || made == namespaces {
-			f.add(fmt.Sprint(s.side, "-", made, "-MB"), s.resident(b))
+			s.weigh(b, f, made)
 		}
 	}
 	writes := s.WritesSince(b, before)
@@ -178,15 +178,21 @@ func (s *site) settle(b *testing.B) {
 	}
 }
 
-func (s *site) resident(b *testing.B) (megabytes float64) {
+// weigh adds the managers' resident memory, and the part of that which is not their programs' files. The kernel may drop the rest.
+func (s *site) weigh(b *testing.B, f figures, namespaces int) {
+	var resident, mapped float64
 	for _, cmd := range s.managers {
-		memory, err := (&process.Process{Pid: int32(cmd.Process.Pid)}).MemoryInfo()
-		if check(b, err); memory.RSS == 0 {
-			b.Fatal(cmd.Path, " has ended")
+		var pages [3]float64
+		text, err := os.ReadFile(fmt.Sprint("/proc/", cmd.Process.Pid, "/statm"))
+		check(b, err)
+		if _, err := fmt.Sscan(string(text), &pages[0], &pages[1], &pages[2]); err != nil || pages[1] == 0 {
+			b.Fatal(cmd.Path, " has ended: ", err)
 		}
-		megabytes += float64(memory.RSS) / 1e6
+		resident, mapped = resident+pages[1], mapped+pages[2]
 	}
-	return megabytes
+	megabytes := float64(os.Getpagesize()) / 1e6
+	f.add(fmt.Sprint(s.side, "-", namespaces, "-MB"), resident*megabytes)
+	f.add(fmt.Sprint(s.side, "-", namespaces, "-data-MB"), (resident-mapped)*megabytes)
 }
 
 // round installs some operators, each in a namespace that is ready for it, and removes their Pods afterwards.
@@ -199,10 +205,20 @@ func (s *site) round(b *testing.B, f figures, name string, count int, create cre
 		}))
 	}
 	s.settle(b)
-	before := s.Writes(b)
-	f.add(name+"-s", s.install(b, namespaces, create, done).Seconds())
+	before, busy := s.Writes(b), processorTime(b)
+	took := s.install(b, namespaces, create, done)
+	for program, since := range processorTime(b) {
+		if busy[program] = since - busy[program]; busy[program] < took/50 {
+			delete(busy, program)
+		}
+	}
 	s.settle(b)
-	f.add(name+"-writes", sum(s.WritesSince(b, before)))
+	writes := s.WritesSince(b, before)
+	f.add(name+"-s", took.Seconds())
+	f.add(name+"-writes", sum(writes))
+	if testing.Verbose() {
+		b.Log(name, took, busy, writes)
+	}
 	for _, namespace := range namespaces {
 		for _, kind := range []client.Object{&v1alpha1.Subscription{}, &v1alpha1.ClusterServiceVersion{}, &appsv1.Deployment{}} {
 			check(b, s.Client.DeleteAllOf(b.Context(), kind, client.InNamespace(namespace)))
@@ -210,11 +226,25 @@ func (s *site) round(b *testing.B, f figures, name string, count int, create cre
 	}
 }
 
+// processorTime is by program, for those in the cluster's namespace of processes.
+func processorTime(b *testing.B) map[string]time.Duration {
+	running, err := process.Processes()
+	check(b, err)
+	total := map[string]time.Duration{}
+	for _, p := range running {
+		name, _ := p.Name() // one may have ended
+		if times, err := p.Times(); err == nil {
+			total[name] += time.Duration(1000*(times.User+times.System)) * time.Millisecond
+		}
+	}
+	return total
+}
+
 type creator func(b *testing.B, namespace string, number int) error
 
 // install returns the time from the first request until an operator runs for each of the namespaces.
 func (s *site) install(b *testing.B, namespaces []string, create creator, done client.ObjectList) time.Duration {
-	events, err := s.watcher.Watch(b.Context(), done)
+	events, err := s.watcher.Watch(b.Context(), done, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
 	check(b, err)
 	defer events.Stop()
 	began, waiting := time.Now(), map[string]bool{}

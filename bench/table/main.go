@@ -61,6 +61,7 @@ var rows = []row{
 	{"Memory with 15 global operators", "Cluster/operon operon-0-MB", "OLM", "Cluster/olm olm-0-MB", "less", 1, true},
 	{"and 400 new namespaces", "Cluster/operon operon-400-MB", "OLM", "Cluster/olm olm-400-MB", "less", 1, true},
 	{"and 4,000", "Cluster/operon operon-4000-MB", "with none", "Cluster/operon operon-0-MB", "1.1 times", 1.1, true},
+	{"without the program's own pages", "Cluster/operon operon-4000-data-MB", "with none", "Cluster/operon operon-0-data-MB", "1.1 times", 1.1, true},
 	{"writes for each namespace", "Cluster/operon operon-namespace-writes", "OLM", "Cluster/olm olm-namespace-writes", "none", 0, false},
 }
 

@@ -208,8 +208,8 @@ func (x *export) bundleDocument(contents *Contents) (*bundleDocument, error) {
 			property = newProperty(property.Type, versionOf(r))
 		}
 		values, err := manifest.Parse(property.Type, property.Value)
-		for _, value := range values { // there is none for null
-			err = checkShape(property.Type, value)
+		if err == nil {
+			err = checkShape(property.Type, append(values, manifest.Document{})[0]) // there is none for null
 		}
 		if err != nil {
 			return nil, err

@@ -28,8 +28,12 @@ import (
 	"github.com/operon-dev/operon/internal/olm"
 )
 
-// gatherTime turns the many events of an install into a few writes.
-const gatherTime = time.Second
+const (
+	// gatherTime turns many events into a few writes.
+	gatherTime = time.Second
+	// installTime is how long the list waits for a first install to succeed, which spares it a write for each step.
+	installTime = 10 * time.Second
+)
 
 // timeless compares all but times. An API server that starts gives the condition of each APIService a new one.
 var timeless = conversion.EqualitiesOrDie(func(_, _ metav1.Time) bool { return true })
@@ -74,23 +78,26 @@ func itsOperators() handler.EventHandler {
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	return cluster.Retry(0, r.keep(ctx, request.Name))
+	if len(validation.IsDNS1123Subdomain(request.Name)) > 0 {
+		return reconcile.Result{}, nil // a label allows more than a name does
+	}
+	found, err := r.find(ctx, request.Name)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	if found != nil && found.patience > 0 {
+		return reconcile.Result{RequeueAfter: found.patience}, nil
+	}
+	return cluster.Retry(0, r.keep(ctx, request.Name, found))
 }
 
-func (r *reconciler) keep(ctx context.Context, name string) error {
-	if len(validation.IsDNS1123Subdomain(name)) > 0 {
-		return nil // a label allows more than a name does
-	}
+func (r *reconciler) keep(ctx context.Context, name string, found *install) error {
 	operator := &operatorsv1.Operator{}
 	err := r.cluster.Get(ctx, client.ObjectKey{Name: name}, operator)
 	if client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	exists := err == nil
-	found, err := r.find(ctx, name)
-	switch {
-	case err != nil:
-		return err
+	switch exists := err == nil; {
 	case found == nil && operator.Labels[olm.ManagedLabel] == "true":
 		return client.IgnoreNotFound(r.cluster.Delete(ctx, operator, client.Preconditions{UID: &operator.UID}))
 	case found == nil:
@@ -111,7 +118,11 @@ func (r *reconciler) keep(ctx context.Context, name string) error {
 }
 
 // An install is a package in a namespace.
-type install struct{ pkg, namespace string }
+type install struct {
+	pkg, namespace string
+	// patience is what is left of installTime, if it has never succeeded.
+	patience time.Duration
+}
 
 // find returns the install that an Operator of that name is for, or nil. It believes no label, so that whoever may
 // write one namespace's objects has no say in the Operators of another.
@@ -123,7 +134,11 @@ func (r *reconciler) find(ctx context.Context, name string) (*install, error) {
 	}
 	for i := range subscriptions.Items {
 		if sub := &subscriptions.Items[i]; sub.Spec != nil && olm.OperatorName(sub.Spec.Package, sub.Namespace) == name {
-			return &install{sub.Spec.Package, sub.Namespace}, nil
+			found := &install{pkg: sub.Spec.Package, namespace: sub.Namespace}
+			if sub.Status.InstalledCSV == "" {
+				found.patience = installTime - time.Since(sub.CreationTimestamp.Time).Abs()
+			}
+			return found, nil
 		}
 	}
 	var csvs v1alpha1.ClusterServiceVersionList
@@ -132,7 +147,7 @@ func (r *reconciler) find(ctx context.Context, name string) (*install, error) {
 	}
 	for i := range csvs.Items {
 		if csv := &csvs.Items[i]; olm.OperatorName(olm.PackageOf(csv), csv.Namespace) == name {
-			return &install{olm.PackageOf(csv), csv.Namespace}, nil
+			return &install{pkg: olm.PackageOf(csv), namespace: csv.Namespace}, nil
 		}
 	}
 	return nil, nil
