@@ -297,7 +297,11 @@ func tenancyServesTenants(n *tenancy) {
 	ofGroup := client.MatchingLabels{"olm.owner": "teams", "olm.owner.namespace": n.namespace}
 	n.awaitCount(3, &roles, ofGroup)
 	n.must(holdsAll(roles.Items[1].Name, "olm.og.teams.edit-"))
-	served.tenant("member", roles.Items[1].Name).awaitVerbs(shares, "create update patch delete")
+	member := served.tenant("member", roles.Items[1].Name)
+	member.awaitVerbs(shares, "create update patch delete")
+	narrowed := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: shares + "-v1-edit"}}
+	n.patch(narrowed, `{"rules": [{"apiGroups": ["*"], "resources": ["shares"], "verbs": ["patch"]}]}`)
+	member.awaitVerbs(shares, "patch")
 
 	// No plan can take a target away while the operator does not fit what is left, and it says so.
 	n.patch(group, fmt.Sprintf(`{"spec": {"targetNamespaces": [%q]}}`, neighbour))

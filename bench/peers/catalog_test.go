@@ -53,7 +53,9 @@ func scaled(b *testing.B, from string, step int) string {
 		for n := 1; n < *scale; n++ {
 			copied := filepath.Join(dir, fmt.Sprint(name, "-", n))
 			check(b, os.CopyFS(copied, os.DirFS(filepath.Join(from, name))))
-			rename(b, copied, name, fmt.Sprint(name, "-", n))
+			for _, pkg := range []string{name, name + "-operator"} { // one folder's name lacks the suffix
+				rename(b, copied, pkg, fmt.Sprint(pkg, "-", n))
+			}
 		}
 	}
 	return dir

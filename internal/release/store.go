@@ -15,7 +15,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/operon-dev/operon/internal/bundle"
@@ -188,27 +187,17 @@ func FollowsFailure(secret metav1.Object, namespace string) bool {
 // List returns an entry for each part of each release of a namespace, or of all namespaces if that is empty.
 // It reads metadata alone.
 func List(ctx context.Context, reader client.Reader, namespace string) ([]Entry, error) {
-	return list(ctx, reader, namespace, func(metav1.Object) bool { return true })
-}
-
-// ListInstalled returns, by UID, the entries that have a receipt for one of some ClusterServiceVersions.
-// It spares itself the rest of each history, which is most of what is stored.
-func ListInstalled(ctx context.Context, reader client.Reader, csvs sets.Set[types.UID]) (map[types.UID][]Entry, error) {
-	entries, err := list(ctx, reader, metav1.NamespaceAll, func(secret metav1.Object) bool {
-		var receipt struct {
-			CSV types.UID `json:"csv"`
+	secrets, err := listParts(ctx, reader, namespace)
+	var entries []Entry
+	for i := range secrets {
+		if entry, is := EntryOf(&secrets[i]); is {
+			entries = append(entries, entry)
 		}
-		text, has := secret.GetAnnotations()[receiptAnnotation]
-		return has && json.Unmarshal([]byte(text), &receipt) == nil && csvs.Has(receipt.CSV)
-	})
-	installed := map[types.UID][]Entry{}
-	for _, entry := range entries {
-		installed[entry.Receipt.CSV] = append(installed[entry.Receipt.CSV], entry)
 	}
-	return installed, err
+	return entries, err
 }
 
-func list(ctx context.Context, reader client.Reader, namespace string, wanted func(secret metav1.Object) bool) ([]Entry, error) {
+func listParts(ctx context.Context, reader client.Reader, namespace string) ([]metav1.PartialObjectMetadata, error) {
 	var selector client.ListOption = client.MatchingLabels{namespaceLabel: namespace}
 	if namespace == metav1.NamespaceAll {
 		selector = client.HasLabels{namespaceLabel}
@@ -218,16 +207,7 @@ func list(ctx context.Context, reader client.Reader, namespace string, wanted fu
 	if err := reader.List(ctx, &secrets, client.InNamespace(olm.Namespace), selector, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("list stored releases: %w", err)
 	}
-	var entries []Entry
-	for i := range secrets.Items {
-		if !wanted(&secrets.Items[i]) {
-			continue
-		}
-		if entry, is := EntryOf(&secrets.Items[i]); is {
-			entries = append(entries, entry)
-		}
-	}
-	return entries, nil
+	return secrets.Items, nil
 }
 
 // Installed returns the entry of the release whose plan made a ClusterServiceVersion, or nil if none did.

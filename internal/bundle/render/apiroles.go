@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"hash/fnv"
+	"maps"
 	"math/big"
 	"slices"
 	"strings"
@@ -81,40 +82,75 @@ func apiRole(api bundle.API, name, level string, rule rbacv1.PolicyRule) *rbacv1
 	return &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: tags}, Rules: []rbacv1.PolicyRule{rule}}
 }
 
+const apiLabelPrefix = "olm.opgroup.permissions/aggregate-to-"
+
 // apiLabel is the one by which OLM's roles, and any that users have modelled on them, select the roles of an API.
 func apiLabel(api bundle.API, level string) string {
 	hash := fnv.New64a()
 	_, _ = hash.Write([]byte(api.String())) // a hash takes everything
-	return fmt.Sprintf("olm.opgroup.permissions/aggregate-to-%x-%s", hash.Sum64(), level)
+	return fmt.Sprintf("%s%x-%s", apiLabelPrefix, hash.Sum64(), level)
 }
 
-// GroupRoles returns, for each level, the ClusterRole that gathers the APIs of an OperatorGroup's members.
-// They have OLM's names, so that bindings written for it hold. A group that provides no API has none.
-func GroupRoles(namespace, group string, members []*v1alpha1.ClusterServiceVersion) []*rbacv1.ClusterRole {
+func ownedAPIs(csv *v1alpha1.ClusterServiceVersion) (apis []bundle.API) {
+	for _, owned := range csv.Spec.CustomResourceDefinitions.Owned {
+		apis = append(apis, apiOfCRD(owned))
+	}
+	for _, owned := range csv.Spec.APIServiceDefinitions.Owned {
+		apis = append(apis, apiOfService(owned))
+	}
+	return apis
+}
+
+// IsAPIRole reports whether a ClusterRole is one of those for the users of some API.
+func IsAPIRole(role metav1.Object) bool {
+	for label := range role.GetLabels() {
+		if strings.HasPrefix(label, apiLabelPrefix) {
+			return true
+		}
+	}
+	return false
+}
+
+// IsAPIRoleOf is [IsAPIRole] for the APIs that an operator owns.
+func IsAPIRoleOf(role metav1.Object, csv *v1alpha1.ClusterServiceVersion) bool {
+	for _, api := range ownedAPIs(csv) {
+		for _, level := range levels {
+			if role.GetLabels()[apiLabel(api, level.name)] == "true" {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// GroupRoles returns, for each level, the ClusterRole with the rules that existing roles give for the APIs of an
+// OperatorGroup's members. They have OLM's names, so that bindings written for it hold. A group that provides no API has none.
+//
+// They have no aggregationRule: at each change of a ClusterRole, Kubernetes compares each role that has one with all others.
+func GroupRoles(namespace, group string, members []*v1alpha1.ClusterServiceVersion, existing []rbacv1.ClusterRole) []*rbacv1.ClusterRole {
 	var apis []bundle.API
 	for _, csv := range members {
-		for _, owned := range csv.Spec.CustomResourceDefinitions.Owned {
-			apis = append(apis, apiOfCRD(owned))
-		}
-		for _, owned := range csv.Spec.APIServiceDefinitions.Owned {
-			apis = append(apis, apiOfService(owned))
-		}
+		apis = append(apis, ownedAPIs(csv)...)
 	}
 	if len(apis) == 0 {
 		return nil
 	}
 	var roles []*rbacv1.ClusterRole
 	for _, level := range levels {
-		var keys []string
+		parts := map[string][]rbacv1.PolicyRule{}
 		for _, api := range apis {
-			keys = append(keys, apiLabel(api, level.name))
+			label := apiLabel(api, level.name)
+			for i := range existing {
+				if part := &existing[i]; part.Labels[label] == "true" {
+					parts[part.Name] = part.Rules
+				}
+			}
 		}
-		slices.Sort(keys)
-		gather := &rbacv1.AggregationRule{}
-		for _, key := range slices.Compact(keys) {
-			gather.ClusterRoleSelectors = append(gather.ClusterRoleSelectors, metav1.LabelSelector{MatchLabels: map[string]string{key: "true"}})
+		role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: groupRoleName(namespace, group, level.name)}}
+		for _, name := range slices.Sorted(maps.Keys(parts)) {
+			role.Rules = append(role.Rules, parts[name]...)
 		}
-		roles = append(roles, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: groupRoleName(namespace, group, level.name)}, AggregationRule: gather})
+		roles = append(roles, role)
 	}
 	return roles
 }

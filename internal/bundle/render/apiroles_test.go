@@ -5,16 +5,19 @@ import (
 	"testing"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	rbacv1 "k8s.io/api/rbac/v1"
 )
 
 func TestGroupRolesAreNamedAsByOLM(t *testing.T) {
 	csv := sample(t, `customresourcedefinitions: {owned: [{name: things.base.example.com, version: v1, kind: Thing}]}`).CSV
 	members := []*v1alpha1.ClusterServiceVersion{csv, csv}
 	// OLM wrote these for the same group and API.
-	expectText(t, GroupRoles("demo", "group", members),
+	existing := []rbacv1.ClusterRole{{Rules: []rbacv1.PolicyRule{{Verbs: []string{"given"}}}}}
+	existing[0].Labels = map[string]string{"olm.opgroup.permissions/aggregate-to-2b62f9ea12c9bd16-edit": "true"}
+	expectText(t, GroupRoles("demo", "group", members, existing),
 		`"olm.og.group.admin-9LdYe7MwKIDdXFtKFPCBPKea1e6iVvKNk5L0Au"`, `"olm.og.group.view-7DMvxWwpZG7v0G93yXjLF2ArvLT7vfk3iDTWZx"`,
-		`[{"matchLabels":{"olm.opgroup.permissions/aggregate-to-2b62f9ea12c9bd16-edit":"true"}}]`)
-	if name := GroupRoles("demo", strings.Repeat("g", 253), members)[0].Name; len(name) != 253 {
+		`"rules":[{"verbs":["given"]}]`)
+	if name := GroupRoles("demo", strings.Repeat("g", 253), members, nil)[0].Name; len(name) != 253 {
 		t.Errorf("the name for a long group has %d characters", len(name))
 	}
 }

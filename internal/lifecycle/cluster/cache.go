@@ -35,6 +35,7 @@ import (
 
 	"github.com/operon-dev/operon/internal/explore/rig"
 	"github.com/operon-dev/operon/internal/olm"
+	"github.com/operon-dev/operon/internal/release"
 )
 
 // The kinds of which the cache holds metadata alone.
@@ -112,7 +113,7 @@ func NewManager(ctx context.Context, config *rest.Config, logger logr.Logger) (m
 	}
 	return mgr, &Cluster{
 		Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Discovery: discoverer, NewInformer: rig.From(ctx).NewInformer,
-		installs: keymutex.NewHashed(256), newClient: clientsOf(mgr),
+		installs: keymutex.NewHashed(256), receipts: &release.Receipts{}, newClient: clientsOf(mgr),
 	}, nil
 }
 

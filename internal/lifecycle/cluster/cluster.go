@@ -26,6 +26,7 @@ import (
 
 	"github.com/operon-dev/operon/internal/explore/rig"
 	"github.com/operon-dev/operon/internal/olm"
+	"github.com/operon-dev/operon/internal/release"
 )
 
 // RetryInterval is the longest that a controller waits after an error, and how often it looks again at
@@ -51,6 +52,7 @@ type Cluster struct {
 	NewInformer rig.NewInformer
 
 	installs  keymutex.KeyMutex
+	receipts  *release.Receipts
 	newClient clientMaker
 	// unbound is set on what [Cluster.For] returns, and bound too if writes are made as a service account.
 	unbound *Cluster

@@ -7,8 +7,6 @@ import (
 	"slices"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/operon-dev/operon/internal/olm"
@@ -30,11 +28,7 @@ func (c *Cluster) Operators(ctx context.Context) ([]Operator, error) {
 	if err := c.List(ctx, &csvs, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, err
 	}
-	uids := sets.New[types.UID]()
-	for i := range csvs.Items {
-		uids.Insert(csvs.Items[i].UID)
-	}
-	entries, err := release.ListInstalled(ctx, c, uids)
+	entries, err := cmp.Or(c.receipts, &release.Receipts{}).ByCSV(ctx, c)
 	if err != nil {
 		return nil, err
 	}

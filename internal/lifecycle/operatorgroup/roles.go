@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -55,6 +56,18 @@ func registerRoleKeeper(mgr manager.Manager, c *cluster.Cluster) error {
 		}
 		return recordedNamespace(secret)
 	})
+	itsProviders := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, role client.Object) (requests []reconcile.Request) {
+		var csvs v1alpha1.ClusterServiceVersionList
+		if err := c.List(ctx, &csvs, client.UnsafeDisableDeepCopy); err != nil && ctx.Err() == nil {
+			log.FromContext(ctx).Error(err, "Cannot tell which groups a role concerns")
+		}
+		for i := range csvs.Items {
+			if csv := &csvs.Items[i]; render.IsAPIRoleOf(role, csv) {
+				requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKey{Namespace: csv.Namespace}})
+			}
+		}
+		return requests
+	})
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 	return builder.ControllerManagedBy(mgr).Named("roles").
 		WatchesRawSource(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
@@ -66,6 +79,7 @@ func registerRoleKeeper(mgr manager.Manager, c *cluster.Cluster) error {
 		Watches(cluster.Metadata(cluster.SecretKind), itsSubject).
 		Watches(&rbacv1.Role{}, itsGroup).
 		Watches(&rbacv1.ClusterRole{}, itsGroup).
+		Watches(&rbacv1.ClusterRole{}, itsProviders, builder.WithPredicates(predicate.NewPredicateFuncs(func(role client.Object) bool { return render.IsAPIRole(role) }))).
 		WithOptions(cluster.ControllerOptions()).
 		Complete(&roleKeeper{cluster: c})
 }
@@ -111,6 +125,10 @@ func (k *roleKeeper) rolesFor(ctx context.Context, namespace string) ([]client.O
 			members = append(members, operator.CSV)
 		}
 	}
+	var existing rbacv1.ClusterRoleList
+	if err := k.cluster.List(ctx, &existing, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, err
+	}
 	var wanted []client.Object
 	for i := range groups.Items {
 		group := &groups.Items[i]
@@ -121,7 +139,7 @@ func (k *roleKeeper) rolesFor(ctx context.Context, namespace string) ([]client.O
 			}
 			roles = tenantRoles(group)
 		}
-		for _, role := range render.GroupRoles(namespace, group.Name, members) {
+		for _, role := range render.GroupRoles(namespace, group.Name, members, existing.Items) {
 			roles = append(roles, role)
 		}
 		for _, role := range roles {
@@ -142,8 +160,8 @@ func (k *roleKeeper) ensure(ctx context.Context, role client.Object) error {
 	if err := k.cluster.Scheme().Convert(role, desired, nil); err != nil {
 		return err
 	}
-	if desired.Object["rules"] == nil {
-		delete(desired.Object, "rules") // they are gathered, and an update must not empty them
+	if role.GetNamespace() == "" {
+		desired.Object["aggregationRule"] = nil // one that OLM made has it
 	}
 	cached, _ := role.DeepCopyObject().(client.Object)
 	if err := k.cluster.Get(ctx, client.ObjectKeyFromObject(role), cached); client.IgnoreNotFound(err) != nil || err == nil && cluster.UpToDate(cached, desired) {
