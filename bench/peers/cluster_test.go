@@ -248,17 +248,19 @@ func (s *site) install(b *testing.B, namespaces []string, create creator, done c
 	check(b, err)
 	defer events.Stop()
 	began, waiting := time.Now(), map[string]bool{}
-	var requests errgroup.Group
+	requests, refused := errgroup.WithContext(b.Context())
 	for _, namespace := range namespaces {
 		number := s.used
 		waiting[fmt.Sprint(namespace, "/p", number)], s.used = true, s.used+1
 		requests.Go(func() error { return create(b, namespace, number) })
 	}
-	check(b, requests.Wait())
+	// The watch is read while they run, since the API server ends one that falls behind.
 	for overdue := time.After(timeCap); len(waiting) > 0; {
 		var event watch.Event
 		select {
 		case event = <-events.ResultChan():
+		case <-refused.Done():
+			check(b, requests.Wait())
 		case <-overdue:
 		}
 		switch object := event.Object.(type) {
@@ -274,6 +276,7 @@ func (s *site) install(b *testing.B, namespaces []string, create creator, done c
 			b.Fatalf("the watch gave %v, with %v to go", event, waiting)
 		}
 	}
+	check(b, requests.Wait())
 	return time.Since(began)
 }
 
