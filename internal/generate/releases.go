@@ -113,7 +113,7 @@ func (g *generator) rbacComment() string {
 
 // oneLine keeps the text of a chart or of an author inside the comment that it is put in.
 func oneLine(text string) string {
-	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) || r == ' ' }), " ")
+	return strings.Join(strings.FieldsFunc(strings.ToValidUTF8(text, "?"), func(r rune) bool { return !unicode.IsPrint(r) || r == ' ' }), " ")
 }
 
 // checkAllowances warns if no object with default values could be installed. An allowance that the author has

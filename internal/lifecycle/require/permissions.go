@@ -19,6 +19,7 @@ import (
 	"github.com/operon-dev/operon/internal/bundle/render"
 	"github.com/operon-dev/operon/internal/lifecycle/cluster"
 	"github.com/operon-dev/operon/internal/olm"
+	"github.com/operon-dev/operon/internal/phrase"
 )
 
 // maxMissingRules bounds what a status lists for one account: one rule of a bundle can stand for thousands.
@@ -67,7 +68,7 @@ func accountStatus(ctx context.Context, reader client.Reader, account client.Obj
 	status.Status = v1alpha1.RequirementStatusReasonPresentNotSatisfied
 	status.Message = fmt.Sprintf("the service account %s may not %s", account.Name, missing[0])
 	if len(missing) > 1 {
-		status.Message += fmt.Sprintf(", and lacks %d more permissions", len(missing)-1)
+		status.Message += ", and lacks " + phrase.Count(len(missing)-1, "more permission")
 	}
 	for _, rule := range missing[:min(len(missing), maxMissingRules)] {
 		status.Dependents = append(status.Dependents, v1alpha1.DependentStatus{
