@@ -100,7 +100,7 @@ func missingRules(ctx context.Context, reader client.Reader, account client.Obje
 		}
 		_, uncovered := validation.Covers(held, grant.Rules)
 		for _, rule := range uncovered {
-			if text := phrase(rule) + " " + where; !seen[text] {
+			if text := inWords(rule) + " " + where; !seen[text] {
 				missing, seen[text] = append(missing, text), true
 			}
 		}
@@ -108,8 +108,8 @@ func missingRules(ctx context.Context, reader client.Reader, account client.Obje
 	return missing, nil
 }
 
-// phrase describes a rule of one verb and one resource.
-func phrase(rule rbacv1.PolicyRule) string {
+// inWords describes a rule of one verb and one resource.
+func inWords(rule rbacv1.PolicyRule) string {
 	what := strings.Trim(strings.Join(slices.Concat(rule.Resources, rule.APIGroups, rule.NonResourceURLs), "."), ".")
 	return strings.Join(slices.Concat(rule.Verbs, []string{what}, rule.ResourceNames), " ")
 }
