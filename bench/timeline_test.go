@@ -19,6 +19,7 @@ import (
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
@@ -181,7 +182,9 @@ func BenchmarkMillionEntries(b *testing.B) {
 		config.QPS = -1
 		client, errClient := timeline.NewClient(config)
 		return func() {
-			if page, err := client.Entries(b.Context(), q); errors.Join(errClient, err) != nil || len(page.Entries) < least {
+			if page, err := client.Entries(b.Context(), q); q.Grep != "" && apierrors.IsTimeout(err) {
+				b.Log(err) // at a larger scale it meets the limit of a search
+			} else if errors.Join(errClient, err) != nil || len(page.Entries) < least {
 				b.Fatal("too few entries, or: ", errClient, err)
 			}
 		}

@@ -244,9 +244,13 @@ type creator func(b *testing.B, namespace string, number int) error
 
 // install returns the time from the first request until an operator runs for each of the namespaces.
 func (s *site) install(b *testing.B, namespaces []string, create creator, done client.ObjectList) time.Duration {
-	events, err := s.watcher.Watch(b.Context(), done, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
-	check(b, err)
-	defer events.Stop()
+	follow := func() watch.Interface {
+		events, err := s.watcher.Watch(b.Context(), done, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
+		check(b, err)
+		return events
+	}
+	events := follow()
+	defer func() { events.Stop() }()
 	began, waiting := time.Now(), map[string]bool{}
 	requests, refused := errgroup.WithContext(b.Context())
 	for _, namespace := range namespaces {
@@ -254,11 +258,14 @@ func (s *site) install(b *testing.B, namespaces []string, create creator, done c
 		waiting[fmt.Sprint(namespace, "/p", number)], s.used = true, s.used+1
 		requests.Go(func() error { return create(b, namespace, number) })
 	}
-	// The watch is read while they run, since the API server ends one that falls behind.
 	for overdue := time.After(timeCap); len(waiting) > 0; {
 		var event watch.Event
 		select {
 		case event = <-events.ResultChan():
+			if event.Object == nil { // the API server ends one that falls behind
+				events = follow()
+				continue
+			}
 		case <-refused.Done():
 			check(b, requests.Wait())
 		case <-overdue:
