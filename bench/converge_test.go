@@ -170,10 +170,16 @@ func createWidgets(b *testing.B, up *testbed.Up) {
 // awaitWidgets lists only at the end, so that looking does not slow what it measures.
 func awaitWidgets(b *testing.B, up *testbed.Up, p *progress) {
 	b.Helper()
+	const step = 5000 // within the test bed's patience, at any scale
+	for due := step; due <= convergeObjects; due += step {
+		testbed.Eventually(b, "more Widgets to have a pass", func() error {
+			if count := p.count.Load(); int(count) < due {
+				return fmt.Errorf("%d have had one", count)
+			}
+			return nil
+		})
+	}
 	testbed.Eventually(b, "every Widget to be Ready", func() error {
-		if count := p.count.Load(); int(count) < convergeObjects {
-			return fmt.Errorf("%d have had a pass", count)
-		}
 		var list widget.List
 		if err := up.Client.List(b.Context(), &list); err != nil {
 			return err
