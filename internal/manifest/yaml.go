@@ -51,7 +51,7 @@ func (m *meter) Read(into []byte) (int, error) {
 	case m.bytes > MaxDocumentSize:
 		m.refusal = errDocumentTooLarge
 	case m.values > MaxValues:
-		m.refusal = errTooManyValues
+		m.refusal = fmt.Errorf("%w, with each line, comma and opening bracket taken for one", errTooManyValues)
 	case n == 0:
 		return 0, io.EOF
 	}
