@@ -57,7 +57,7 @@ func TestOversizedInputIsRefusedUnderAMemoryCap(t *testing.T) {
 		{map[string]string{"huge.yaml": ""}, "huge.yaml: the file is larger than the limit of 256 MiB"},
 		{map[string]string{"c.yaml": "a: " + strings.Repeat("x", manifest.MaxDocumentSize)}, "c.yaml: a document is larger than the limit of 32 MiB"},
 		{map[string]string{"c.yaml": "a: |\n" + strings.Repeat("  "+strings.Repeat("x", 97)+"\n", 2_500_000)}, "c.yaml: a document is larger than the limit of 32 MiB"},
-		{map[string]string{"c.yaml": "a: |\n" + strings.Repeat("  short line\n", 2_000_000)}, "keys and values, with each line, comma and opening bracket taken for one"},
+		{map[string]string{"c.yaml": "a: |\n" + strings.Repeat("  short line\n", 17_000_000)}, "keys and values, with each line, comma and opening bracket taken for one"},
 		{map[string]string{"c.json": `{"a": "\n` + strings.Repeat("x", 250<<20) + `"}`}, "c.json:1: a document is larger than the limit of 32 MiB"},
 		{map[string]string{"c.yaml": "a: [" + strings.Repeat("b,", 15_000_000) + "]"}, "c.yaml: a document has more than the limit of 1000000 keys and values"},
 		{map[string]string{"c.yaml": strings.Repeat("- a\n", 7_000_000)}, "c.yaml: a document has more than the limit"},
