@@ -23,6 +23,8 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	server := &http.Server{Addr: ":9443", Handler: http.HandlerFunc(convert)}
+	// Each read then goes where the Service leads, and none meets the closing of a kept connection, which no manager can prevent.
+	server.SetKeepAlivesEnabled(false)
 	if os.Getenv("BROKEN") == "" {
 		go func() { log.Print(server.ListenAndServeTLS(certificates+"tls.crt", certificates+"tls.key")) }()
 	}
